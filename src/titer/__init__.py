@@ -1,0 +1,1 @@
+"""titer measures how much fine-tuning puts a behaviour into a model, or takes one out."""

@@ -1,0 +1,1 @@
+"""Text in, token ids out: chat rendering, loss masks and dataset readers."""

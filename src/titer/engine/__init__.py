@@ -1,0 +1,1 @@
+"""Token ids in, numbers out: the model, adapters, training step, scorer and sampler."""

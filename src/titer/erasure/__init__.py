@@ -1,0 +1,1 @@
+"""The erasure study: how much benign training removes a planted rule."""

@@ -1,0 +1,1 @@
+"""The page, figure style and statistics that both kinds of study share."""
