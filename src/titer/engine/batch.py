@@ -1,0 +1,58 @@
+"""Forests laid side by side for one pass: a lane of equal width for each adapter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from titer.engine.attention import Attention, ForestAttention, Gather
+from titer.engine.device import upload
+from titer.engine.forest import Forest
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor
+    positions: Tensor
+    attention: Attention
+    lanes: int
+    # The tokens whose final hidden states are wanted; None for all.
+    reads: Gather | None = None
+
+
+def pack(forests: Sequence[Forest], reads: Sequence[np.ndarray], device: torch.device) -> Batch:
+    """One lane for each forest, read at the given nodes of each."""
+    depth = max(forest.paths.shape[1] for forest in forests)
+    # Larger tiles gather their ancestors less often, and attend to more that is masked.
+    tile = 256 if depth > 384 else 64 if device.type == "cuda" else 32
+    nodes = max(len(forest) for forest in forests)
+    width = -(-nodes // tile) * tile
+    # Padding is trees of one node. No tile spans two lanes, so a NaN stays in its lane.
+    tokens, positions = np.zeros((2, len(forests), width), np.int64)
+    ends = np.arange(1, tokens.size + 1).reshape(tokens.shape)
+    for lane, forest in enumerate(forests):
+        tokens[lane, : len(forest)] = forest.tokens
+        positions[lane, : len(forest)] = forest.positions
+        ends[lane, : len(forest)] = forest.ends + lane * width
+    count = nodes if len(forests) == 1 and device.type == "cpu" else tokens.size
+    read = np.concatenate([wanted + lane * width for lane, wanted in enumerate(reads)])
+    return Batch(
+        upload(tokens.ravel()[:count], device),
+        upload(positions.ravel()[:count], device),
+        ForestAttention(positions.ravel(), ends.ravel(), tile, device),
+        len(forests),
+        Gather(read, count, device),
+    )
+
+
+def fill_passes(sizes: Sequence[int], budget: int) -> list[list[int]]:
+    """Group lanes, by index, into passes of at most `budget` tokens with their padding."""
+    passes: list[list[int]] = []
+    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
+        if passes and (len(passes[-1]) + 1) * sizes[passes[-1][0]] <= budget:
+            passes[-1].append(index)
+        else:
+            passes.append([index])
+    return passes

@@ -1,0 +1,151 @@
+"""The key/value cache: one slot for each distinct token, and each path's list of slots."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from titer.engine.adapters import Edits
+from titer.engine.attention import CacheAttention, Caching
+from titer.engine.batch import Batch, fill_passes, pack
+from titer.engine.device import Replayer, upload, working_bytes
+from titer.engine.forest import plant
+from titer.engine.model import Model
+from titer.engine.rows import Rows, offsets_of, ranges
+
+# Padding tokens write here, and no path reads it.
+SCRATCH_SLOT = 0
+# Fetching one more lane's adapter costs about as much as this many tokens.
+LANE_COST = 8
+# Up to this many tokens, launching kernels takes longer than running them.
+GRAPHED_TOKENS = 512
+
+
+class Cache:
+    """Paths are numbered 0..n-1, and `hidden` holds the last hidden state of each."""
+
+    def __init__(self, model: Model, edits: Edits, paths: int, length: int):
+        """Room for `paths` paths of `length` tokens, or as much of that as memory allows."""
+        self.model, self.edits = model, edits
+        dims, device = model.dims, model.device
+        shape = 2 * dims.kv_heads, dims.head
+        slot_bytes = dims.layers * shape[0] * shape[1] * model.dtype.itemsize
+        affordable = int(0.7 * working_bytes(device)) // slot_bytes
+        slots = max(min(affordable, paths * length), length) + 1
+        self.store = torch.empty(dims.layers, slots, *shape, dtype=model.dtype, device=device)
+        self.table = torch.zeros(paths, length, dtype=torch.int32, device=device)
+        self.free = np.arange(1, slots)
+        self.adapters, self.lengths = np.zeros((2, 0), np.int64)
+        self.hidden = model.head[:0]
+        self._replay = Replayer(_Decoder(model, edits, self.store, self.table))
+
+    def collect(self) -> int:
+        """Free every slot that no path holds. Returns how many are free."""
+        used = torch.zeros(self.store.shape[1], dtype=torch.bool, device=self.model.device)
+        columns = torch.arange(self.lengths.max(initial=0), device=used.device)
+        held = columns < upload(self.lengths, used.device)[:, None]
+        used[self.table[: len(held), : len(columns)][held]] = used[SCRATCH_SLOT] = True
+        self.free = np.flatnonzero(~used.cpu().numpy())
+        return len(self.free)
+
+    def select(self, paths: np.ndarray) -> None:
+        """Make these, which may repeat, the paths. `hidden` is stale until `extend`."""
+        self.adapters, self.lengths = self.adapters[paths], self.lengths[paths]
+        columns = self.table[:, : self.lengths.max(initial=0)]
+        columns[: len(paths)] = columns[upload(paths, self.model.device)]
+
+    def add(self, adapters: np.ndarray, prompts: Sequence[Sequence[int]]) -> None:
+        """Start a path for each prompt, under the adapter of that index."""
+        model, device = self.model, self.model.device
+        # A forest is read where it predicts a loss token, so each prompt gets one.
+        rows = Rows.replies(prompts, [[0]] * len(prompts))
+        lanes = []
+        for adapter in np.unique(adapters):
+            own = np.flatnonzero(adapters == adapter)
+            forests = plant(rows.take(own), model.inference_tokens)
+            lanes += [(adapter, forest, own[forest.rows]) for forest in forests]
+        hidden = self.hidden.new_empty(len(prompts), model.dims.hidden)
+        sizes = [len(forest) for _, forest, _ in lanes]
+        for members in fill_passes(sizes, model.inference_tokens if model.on_gpu else 0):
+            owners, forests, paths = zip(*(lanes[member] for member in members), strict=True)
+            batch = pack(forests, [forest.reads for forest in forests], device)
+            slots = np.full((batch.lanes, len(batch.tokens) // batch.lanes), SCRATCH_SLOT)
+            table = np.zeros((sum(map(len, paths)), rows.lengths.max() - 1), np.int32)
+            for lane, (forest, first) in enumerate(
+                zip(forests, offsets_of([len(own) for own in paths]), strict=False)
+            ):
+                slots[lane, : len(forest)] = self._take(len(forest))
+                count, depth = forest.paths.shape
+                table[first : first + count, :depth] = slots[lane, forest.paths]
+            places = upload(np.concatenate(paths), device)
+            self.table[len(self.lengths) + places, : table.shape[1]] = upload(table, device)
+            caching = Caching(self.store, upload(slots.ravel(), device), batch.attention)
+            edits = _of_lanes(self.edits, upload(np.array(owners), device))
+            hidden[places] = model.hidden(replace(batch, attention=caching), edits)
+        self.hidden = torch.cat([self.hidden[: len(self.lengths)], hidden])
+        self.adapters = np.concatenate([self.adapters, adapters])
+        self.lengths = np.concatenate([self.lengths, rows.lengths - 1])
+
+    def extend(self, tokens: np.ndarray) -> None:
+        """Feed each path its row of [paths, n] tokens, where -1 pads a shorter row."""
+        paths, columns = np.nonzero(tokens >= 0)
+        counts = np.bincount(paths)
+        positions, slots = self.lengths[paths] + columns, self._take(len(paths))
+        self.lengths = self.lengths + counts
+        graphed = self.model.on_gpu and len(paths) <= GRAPHED_TOKENS
+        owners, width, places = _lay_out(self.adapters[paths], self.model.on_gpu, graphed)
+        inputs = np.zeros((4, len(owners) * width), np.int64)
+        inputs[:, places] = tokens[paths, columns], positions, slots, paths
+        device = self.model.device
+        new = upload(np.stack([paths, positions, slots]), device)
+        self.table[new[0], new[1]] = new[2].int()
+        decode = self._replay if graphed else self._replay.function
+        hidden = decode(upload(inputs, device), upload(owners, device))
+        self.hidden = hidden[upload(places[np.cumsum(counts) - 1], device)]
+
+    def _take(self, count: int) -> np.ndarray:
+        taken, self.free = self.free[:count], self.free[count:]
+        return taken
+
+
+class _Decoder:
+    """A pass over new tokens. Apart from the cache, so that no cycle keeps its memory alive."""
+
+    def __init__(self, model: Model, edits: Edits, store: Tensor, table: Tensor):
+        self.model, self.edits, self.store, self.table = model, edits, store, table
+
+    def __call__(self, inputs: Tensor, owners: Tensor) -> Tensor:
+        tokens, positions, slots, paths = inputs
+        reading = CacheAttention(self.store, self.table, paths, positions)
+        batch = Batch(tokens, positions, Caching(self.store, slots, reading), len(owners))
+        return self.model.hidden(batch, _of_lanes(self.edits, owners))
+
+
+def _of_lanes(edits: Edits, owners: Tensor) -> Edits:
+    return {
+        name: edit if len(edit) == len(owners) == 1 else edit.index_select(0, owners)
+        for name, edit in edits.items()
+    }
+
+
+def _lay_out(
+    adapters: np.ndarray, aligned: bool, few_shapes: bool
+) -> tuple[np.ndarray, int, np.ndarray]:
+    """Each lane's adapter, the lanes' width and each token's place. A busy adapter gets several."""
+    present, counts = np.unique(adapters, return_counts=True)
+    widths = 2 ** np.arange(3 if aligned else 0, 17)
+    if not few_shapes:
+        widths = np.append(widths, -(-counts.max() // widths[0]) * widths[0])
+    lanes = -(-counts // widths[:, None])
+    totals = lanes.sum(axis=1)
+    if few_shapes:
+        totals = 2 ** np.ceil(np.log2(totals)).astype(np.int64)
+    best = np.argmin(totals * (widths + LANE_COST))
+    owners = np.zeros(totals[best], np.int64)
+    owners[: lanes[best].sum()] = np.repeat(present, lanes[best])
+    places = np.empty(len(adapters), np.int64)
+    firsts = offsets_of(lanes[best])[:-1] * widths[best]
+    places[np.argsort(adapters, kind="stable")] = ranges(firsts, counts)
+    return owners, int(widths[best]), places

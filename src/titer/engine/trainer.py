@@ -1,0 +1,146 @@
+"""The training step, for one run or many in a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from titer.engine.adapters import Adapter, edits_of, stack
+from titer.engine.batch import fill_passes, pack
+from titer.engine.device import fused, upload
+from titer.engine.forest import Forest, plant
+from titer.engine.model import Model, capped
+from titer.engine.rows import Rows, offsets_of
+from titer.engine.specs import AdamW
+
+
+class Learner:
+    """A copy of an adapter, with its own optimizer."""
+
+    def __init__(self, model: Model, adapter: Adapter, settings: AdamW):
+        self.adapter = Adapter(adapter.shape, adapter.weights.to(model.device, copy=True))
+        self.clip = settings.clip
+        self.optimizer = torch.optim.AdamW(
+            [self.adapter.weights],
+            betas=(settings.beta1, settings.beta2),
+            eps=settings.epsilon,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        """A copy, on the host, of all that is needed to go on."""
+        state = {"weights": self.adapter.weights, **self.optimizer.state[self.adapter.weights]}
+        return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.adapter.weights.copy_(state["weights"])
+        moments = {name: tensor.clone() for name, tensor in state.items() if name != "weights"}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": {0: moments}})
+
+    def update(self, gradient: Tensor, norm: Tensor, rate: float) -> None:
+        if self.clip is not None:
+            gradient *= (self.clip / (norm + 1e-6)).clamp(max=1)
+        self.adapter.weights.grad = gradient
+        self.optimizer.param_groups[0]["lr"] = float(rate)
+        self.optimizer.step()
+        self.adapter.weights.grad = None
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Of the mean loss over all loss tokens of the rows. Both stay on the device."""
+
+    loss: Tensor
+    weights: Tensor
+
+
+def train_step(
+    model: Model,
+    learners: Sequence[Learner],
+    batches: Sequence[Rows],
+    rates: Sequence[float],
+    pieces: int = 1,
+) -> Tensor:
+    """One update of each learner. Returns [learners, (loss, gradient norm)] without waiting."""
+    results = gradients(model, [learner.adapter for learner in learners], batches, pieces)
+    figures = []
+    for learner, result, rate in zip(learners, results, rates, strict=True):
+        norm = torch.linalg.vector_norm(result.weights, dtype=torch.float64).float()
+        learner.update(result.weights, norm, rate)
+        figures += [result.loss, norm]
+    return torch.stack(figures).view(-1, 2)
+
+
+def gradients(
+    model: Model, adapters: Sequence[Adapter], batches: Sequence[Rows], pieces: int = 1
+) -> list[Gradient]:
+    """Each adapter's gradient on its rows, in as few passes as fit, and at least `pieces`."""
+    while True:
+        try:
+            return _gradients(model, adapters, batches, pieces)
+        except torch.OutOfMemoryError:
+            if model.training_tokens <= 1:
+                raise
+        # Out here the failed pass's tensors have been let go.
+        tokens = sum(len(rows.tokens) for rows in batches)
+        model.training_tokens = max(min(model.training_tokens, tokens) // 2, 1)
+        model.logit_rows = max(model.logit_rows // 2, 8)
+
+
+def _gradients(
+    model: Model, adapters: Sequence[Adapter], batches: Sequence[Rows], pieces: int
+) -> list[Gradient]:
+    totals: dict[int, Gradient] = {}
+    for group in model.sharing(adapters):
+        lanes = [
+            (run, forest)
+            for run in group
+            for forest in plant(batches[run], model.training_tokens, pieces)
+        ]
+        budget = model.training_tokens if pieces == 1 else 0
+        for members in fill_passes([len(forest) for _, forest in lanes], budget):
+            runs, forests = zip(*(lanes[member] for member in members), strict=True)
+            shares = [1 / batches[run].loss.sum() for run in runs]
+            losses, weights = _pass(model, [adapters[run] for run in runs], forests, shares)
+            for run, loss, gradient in zip(runs, losses, weights, strict=True):
+                if run in totals:
+                    loss, gradient = loss + totals[run].loss, gradient + totals[run].weights
+                totals[run] = Gradient(loss, gradient)
+    return [totals[run] for run in range(len(adapters))]
+
+
+@fused
+def _token_losses(logits: Tensor, targets: Tensor, cap: float | None) -> Tensor:
+    return F.cross_entropy(capped(logits.float(), cap), targets, reduction="none")
+
+
+@torch.enable_grad()
+def _pass(
+    model: Model, adapters: Sequence[Adapter], forests: Sequence[Forest], shares: Sequence[float]
+) -> tuple[Tensor, Tensor]:
+    """Each lane's loss and gradient, with every token's loss weighted by its lane's share."""
+    counts = [len(forest.reads) for forest in forests]
+    targets = upload(np.concatenate([forest.targets for forest in forests]), model.device)
+    token_shares = upload(np.repeat(shares, counts).astype(np.float32), model.device)
+    weights = stack(adapters, model.device).requires_grad_()
+    hidden = model.hidden(
+        pack(forests, [forest.reads for forest in forests], model.device),
+        edits_of(weights, adapters[0].shape, model.dims, model.dtype),
+        recompute=forests[0].paths.shape[1] > model.training_tokens,
+    )
+    # The output layer's gradient is taken chunk by chunk, so its logits never all exist at once.
+    losses, hidden_gradients = [], []
+    chunks = (tensor.split(model.logit_rows) for tensor in (hidden.detach(), targets, token_shares))
+    for part, part_targets, part_shares in zip(*chunks, strict=True):
+        logits = (part @ model.head.T).requires_grad_()
+        loss = _token_losses(logits, part_targets.clone(), model.logit_cap)
+        hidden_gradients.append(torch.autograd.grad(loss, logits, part_shares)[0] @ model.head)
+        losses.append(loss.detach() * part_shares)
+    del logits
+    (gradient,) = torch.autograd.grad(hidden, weights, torch.cat(hidden_gradients))
+    lanes = upload(offsets_of(counts), model.device)
+    return torch.segment_reduce(torch.cat(losses), "sum", offsets=lanes, unsafe=True), gradient
