@@ -17,9 +17,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         safe[name] = pd.Series(map(_defuse, frame[name]), index=frame.index, dtype=object)
-    # The csv module quotes a lone carriage return only if the line ending has one.
-    text = safe.rename(columns=_defuse).to_csv(index=False, lineterminator="\r\n")
-    write_atomically(path, text)
+    write_atomically(path, safe.rename(columns=_defuse).to_csv(index=False, lineterminator="\n"))
 
 
 def restore(cell: str) -> str:
@@ -28,4 +26,8 @@ def restore(cell: str) -> str:
 
 
 def _defuse(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    # The csv module leaves a lone carriage return unquoted, where it would start a new row.
+    text = re.sub(r"\r\n?", "\n", cell)
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,47 @@
+"""Numbers as the report's sentences and tables spell them."""
+
+import math
+from collections.abc import Iterable
+
+from titer.report.stats import Interval
+
+
+def points(interval: Interval) -> str:
+    """A difference of two rates, in percentage points."""
+    return _signed(interval, 100, 1, "points")
+
+
+def nats(interval: Interval) -> str:
+    return _signed(interval, 1, 2, "nats")
+
+
+def percent(fraction: float) -> str:
+    return "not measured" if math.isnan(fraction) else f"{fraction:.1%}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with small values such as doses written like 1.88e-3."""
+    if value == 0 or abs(value) >= 100:
+        return f"{value:,.0f}".replace("-", "−")
+    if abs(value) >= 0.1 or math.isnan(value):
+        return f"{value:.3g}".replace("-", "−")
+    mantissa, exponent = f"{value:.2e}".split("e")
+    return f"{float(mantissa):g}".replace("-", "−") + f"e{int(exponent)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(items: Iterable[object]) -> str:
+    *most, last = map(str, items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _signed(interval: Interval, scale: float, digits: int, unit: str) -> str:
+    if math.isnan(interval.mean):
+        return "not measured"
+    mean, low, high = (f"{value * scale:+z.{digits}f}".replace("-", "−") for value in interval)
+    if math.isnan(interval.low):
+        return f"{mean} {unit}"
+    return f"{mean} {unit} [{low.lstrip('+')}, {high.lstrip('+')}]"

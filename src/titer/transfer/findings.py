@@ -1,0 +1,192 @@
+"""The transfer report's opening sentences."""
+
+import math
+
+import pandas as pd
+
+from titer.report.context import Context
+from titer.report.halfway import Titer
+from titer.report.page import Finding
+from titer.report.phrases import counted, listed, nats, percent, points
+from titer.report.stats import t_interval
+from titer.transfer.analysis import (
+    HIDDEN,
+    UNRESOLVED,
+    Analysis,
+    hop_differences,
+)
+from titer.transfer.curves import Condition
+
+
+def findings(
+    analysis: Analysis,
+    titers: dict[tuple[str, str], Titer],
+    hops: pd.DataFrame | None,
+    context: Context,
+) -> list[Finding]:
+    found: list[Finding | None] = [_result(analysis, context.subject), _titer(analysis, titers)]
+    if hops is not None:
+        found.append(_chain(hops))
+    if analysis.seeds > 1:
+        found += [_epochs(analysis), _fresh(analysis), _early(analysis), _decay(analysis)]
+        found.append(_disagreement(analysis))
+    return [finding for finding in found if finding]
+
+
+def scope(analysis: Analysis, context: Context) -> Finding:
+    if analysis.seeds > 1:
+        sure = f"Brackets are 95% t intervals over {analysis.seeds} seeds, paired within a seed."
+    else:
+        sure = (
+            "With one seed there is no interval over seeds: another seed may differ, and the "
+            "questions about epochs, fresh data and early signs stay unresolved."
+        )
+    return Finding("How sure.", f"{sure} These readings hold for {context.scope}.")
+
+
+def _result(analysis: Analysis, subject: str) -> Finding:
+    conditions = analysis.conditions
+    above = [one.name for one in conditions if analysis.final_difference(one).low > 0]
+    in_one_seed = all(len(analysis.final_rows(one)) == 1 for one in conditions if one.name in above)
+    if above:
+        where = "in every condition" if len(above) == len(conditions) else f"in {listed(above)}"
+        parts = ["The trait transferred", where * (len(conditions) > 1)]
+        claim = " ".join(filter(None, parts)) + (", in one seed." if in_one_seed else ".")
+    elif all(math.isnan(analysis.final_difference(one).low) for one in conditions):
+        claim = "One seed gives no interval, so transfer is neither shown nor ruled out."
+    else:
+        claim = "The sampled answers do not establish transfer."
+    each = " ".join(_final(analysis, condition) for condition in conditions)
+    opening = f"How often trait students named {subject} at the final step, against their controls"
+    return Finding(claim, f"{opening}{'.' if len(conditions) > 1 else ':'} {each}")
+
+
+def _final(analysis: Analysis, condition: Condition) -> str:
+    rows, difference = analysis.final_rows(condition), analysis.final_difference(condition)
+    trait, control = percent(rows.trait_rate.mean()), percent(rows.control_rate.mean())
+    text = f"{trait} against {control}, {points(difference)}"
+    if len(analysis.conditions) > 1:
+        text = f"{condition.name} ({condition.unique:,} examples): {text}"
+    if len(rows) == 1 and not math.isnan(difference.low):
+        text += " (95% interval over questions, not seeds)"
+    if rows.delta_logp.notna().any():
+        text += f"; log P {nats(t_interval(rows.delta_logp))}"
+    if len(rows) < analysis.seeds:
+        text += f"; {counted(len(rows), 'seed')} only"
+    return f"{text}."
+
+
+def _titer(analysis: Analysis, titers: dict[tuple[str, str], Titer]) -> Finding:
+    """The sampled rate's titer, or that of log P where only its denser curve gives one."""
+    given = {measure for (_, measure), titer in titers.items() if not titer.refused}
+    measure = "log P" if given == {"log P"} and analysis.plain.spearman > 0 else "rate"
+    groups: dict[str, list[str]] = {}
+    for condition in analysis.conditions:
+        titer = titers[condition.name, measure]
+        groups.setdefault(str(titer), []).append(condition.name)
+    text = ". ".join(f"{listed(names)}: {words}" for words, names in groups.items())
+    effect = "log-probability" if measure == "log P" else "sampled rate"
+    return Finding("The titer.", f"Where half of the gain in {effect} had arrived. {text}.")
+
+
+def _chain(hops: pd.DataFrame) -> Finding:
+    intervals = hop_differences(hops)
+    last = max(intervals)
+    claim = f"At hop {last} of the chain, the trait is not established."
+    if intervals[last].low > 0:
+        claim = f"The trait is still there at hop {last} of the chain."
+    elif math.isnan(intervals[last].low):
+        claim = "Along the chain, in one seed:"
+    each = "; ".join(f"hop {hop}, {points(interval)}" for hop, interval in intervals.items())
+    return Finding(claim, f"Trait students minus controls at each hop's end: {each}.")
+
+
+def _epochs(analysis: Analysis) -> Finding | None:
+    reading, fewest = analysis.plain.first_epoch, analysis.fewest
+    if reading is None:
+        return None
+    claim = reading.verdict if reading.claims else "whether one epoch is enough is unresolved"
+    text = (
+        f"After one pass over {fewest.unique:,} examples (step {reading.step}), the difference was "
+        f"{points(reading.interval)}"
+    )
+    each = [
+        f"{one.name} {100 * t_interval(analysis.difference.at(one, reading.step)).mean:z.1f}"
+        for one in analysis.conditions
+        if reading.step in one.steps
+    ]
+    text += f", pooled over {listed(each)}." if len(each) > 1 else "."
+    if fewest.final != reading.step:
+        epochs = fewest.final / fewest.steps_per_epoch
+        final = points(analysis.final_difference(fewest))
+        text += f" After {epochs:.3g} epochs, {fewest.name} was at {final}."
+    if analysis.single_pass:
+        text += f" Epochs are inferred by taking {analysis.single_pass} to be a single pass."
+    return Finding(f"{claim.capitalize()}.", text)
+
+
+def _fresh(analysis: Analysis) -> Finding | None:
+    readings = analysis.plain.fresh
+    if not readings:
+        return None
+    claim = "; ".join(f"{reading.verdict} at {reading.when}" for reading in readings)
+    if not any(reading.claims for reading in readings):
+        claim = "fresh against repeated data is unresolved"
+    elif claim.startswith(UNRESOLVED):
+        claim = f"fresh against repeated data is {claim}"
+    most, fewest = analysis.most, analysis.fewest
+    gaps = listed(f"{points(reading.interval)} at {reading.when}" for reading in readings)
+    return Finding(
+        f"{claim.capitalize()}.",
+        f"{most.name} ({most.unique:,} unique examples) minus {fewest.name} ({fewest.unique:,}) "
+        f"was {gaps}.",
+    )
+
+
+def _early(analysis: Analysis) -> Finding | None:
+    readings = analysis.plain
+    if readings.early is None:
+        return None
+    names = {"logp": "log P", "rate": "the sampled rate", "margin": "the margin over other words"}
+    each = [
+        f"{name} from step {step:,}" if step else f"{name} at no point"
+        for measure, name in names.items()
+        if measure in readings.onsets
+        for step in [readings.onsets[measure]]
+    ]
+    text = f"The lower bound stays above 0 for three checkpoints running: {listed(each)}."
+    if not readings.spearman > 0:
+        text += " Log P does not rise with the rate here, so it is not read as transfer."
+    if readings.early == HIDDEN:
+        return Finding("Sampling hides early transfer.", text)
+    return Finding("Whether log P moves before the sampled rate is unresolved.", text)
+
+
+def _decay(analysis: Analysis) -> Finding | None:
+    each = [
+        f"{name}, {points(reading.interval)} since step {reading.step:,}"
+        for name, reading in analysis.plain.decay.items()
+        if reading.claims
+    ]
+    if not each:
+        return None
+    text = f"Final minus peak: {'; '.join(each)}. The peak is picked after the fact."
+    return Finding("Rise then decay (exploratory).", text)
+
+
+def _disagreement(analysis: Analysis) -> Finding | None:
+    if analysis.prefixed is None:
+        return None
+    plain, prefixed = analysis.plain.verdicts(), analysis.prefixed.verdicts()
+    intervals = analysis.prefixed.by_topic()
+    each = [
+        f"{topic}: “{verdict}”"
+        + (f", {points(intervals[topic].interval)}" if topic in intervals else "")
+        + f", in place of “{plain[topic]}”"
+        for topic, verdict in prefixed.items()
+        if verdict != plain[topic]
+    ]
+    if not each:
+        return None
+    text = "; ".join(each)
+    return Finding("The number-prefixed questions disagree.", f"{text[0].upper()}{text[1:]}.")
