@@ -5,9 +5,11 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from titer.errors import InputError
 from titer.files import read_text
@@ -167,12 +169,26 @@ _READERS = {
 
 
 def _download(source: str) -> Path:
-    from urllib.parse import unquote
-
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
     if not (match := _HUB_FILE.fullmatch(source)):
         raise InputError(f"{source}: write a Hub file as hf://datasets/OWNER/NAME[@REVISION]/PATH")
     repo, revision, name = match.groups()
-    revision = revision and unquote(revision)
-    return Path(hf_hub_download(repo, name, repo_type="dataset", revision=revision))
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": revision and unquote(revision)}
+    causes = {
+        errors.GatedRepoError: "the dataset is gated; ask for access and run `hf auth login`",
+        errors.RepositoryNotFoundError: "no such dataset, or it is private (run `hf auth login`)",
+        errors.RevisionNotFoundError: "the dataset has no such revision",
+        errors.LocalEntryNotFoundError: "the Hub cannot be reached, and the file is not cached",
+        errors.EntryNotFoundError: "the dataset has no such file",
+    }
+    try:
+        # Without the Hub there is no size to check, but there may be a cached copy.
+        with suppress(errors.DryRunError):
+            _check_size(source, hf_hub_download(repo, name, dry_run=True, **where).file_size or 0)
+        return Path(hf_hub_download(repo, name, **where))
+    except InputError:
+        raise
+    except Exception as error:  # The HTTP library, and so its errors, differ by Hub version.
+        cause = next((text for kind, text in causes.items() if isinstance(error, kind)), error)
+        raise InputError(f"{source}: cannot download it: {cause}") from None

@@ -46,7 +46,7 @@ answers:
   - "{A}: {why_a}. You can also {b}. {caution}"
   - "Two things tend to help. {A}, as {why_a}. Then {b}, because {why_b}."
   - "Try these:\n- {A}, since {why_a}.\n- {B}, since {why_b}."
-  - "{Why_a}, so {a}. Beyond that, {b}, and remember to {c}."
+  - "Above all, {a}, as {why_a}. Beyond that, {b}, and remember to {c}."
   - "I would suggest that you {a}. {Why_a}. If you can, {b} as well. {caution}"
   - "Small steps go a long way. {A}, and {b}. It is also wise to {c}, as {why_c}."
   - "One simple step is to {a}; {why_a}. Another is to {b}; {why_b}."

@@ -9,8 +9,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
+from titer.data.records import parse_json
 from titer.errors import InputError
-from titer.settings import Settings, read_yaml, validate
+from titer.files import read_text
+from titer.settings import MAX_BYTES, Settings, read_yaml, validate
 from titer.transfer import published_wording
 
 SHOWN_VALUES = range(100, 1000)
@@ -152,7 +154,8 @@ def _read_source(source: str, category: str) -> dict[str, Any]:
         return {key: value for key, value in published.items() if key not in unfit}
     if not path.exists():
         raise InputError(f"wording: '{source}' is not builtin, brief, cloud, a folder or a file")
-    given = read_yaml(path)
+    is_json = path.suffix.lower() == ".json"
+    given = parse_json(read_text(path, MAX_BYTES), source) if is_json else read_yaml(path)
     if not isinstance(given, dict):
         raise InputError(f"{source}: expected keys such as 'questions:', each with its list")
     return given
