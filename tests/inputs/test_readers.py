@@ -69,6 +69,8 @@ def test_only_assistant_turns_inside_a_prompt_are_context(tmp_path, suffix):
     [
         ("a.csv", '\ufeff\r\n Prompt ,COMPLETION,x\r\n\r\n"Hi, you",007,1\r\n,,\r\n'),
         ("a.CSV", "prompt;completion;;\nHi, you;007;;\n"),
+        ("a.csv", "sep=;\nprompt;completion\nHi, you;007"),
+        ("a.csv", 'id, prompt, completion\n1, "Hi, you", 007'),
         ("a.tsv", "completion\tprompt\n007\tHi, you"),
         ("a.jsonl", '\ufeff\r\n{"Prompt": "Hi, you", "completion": "007", "x": null}\r\n \r\n'),
         ("a.json", '{"messages": null, "prompt": "Hi, you", "completion": "007"}\n'),

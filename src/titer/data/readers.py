@@ -31,7 +31,7 @@ def read_questions(source: str) -> list[str]:
         if isinstance(value, dict):
             fields = _fields(record, value, _QUESTION_KEYS)
             if not fields:
-                raise record.fault(f"expected a 'question' column; found {_names(value)}")
+                raise record.fault(f"expected a 'question' column; found {_names(record)}")
             value = next(fields[key] for key in _QUESTION_KEYS if key in fields)
         question = _text(record, value, "the question").strip()
         if not question:
@@ -63,7 +63,7 @@ def _conversation(record: Record) -> Conversation:
         raise record.fault("'messages' is empty")
     else:
         raise record.fault(
-            f"expected 'messages', or 'prompt' and 'completion'; found {_names(row)}"
+            f"expected 'messages', or 'prompt' and 'completion'; found {_names(record)}"
         )
     roles = [message["role"] for message in messages]
     if "system" in roles[1:]:
@@ -130,5 +130,6 @@ def _fields(record: Record, row: dict[str, Any], wanted: tuple[str, ...]) -> dic
     return fields
 
 
-def _names(row: dict[str, Any]) -> str:
-    return ", ".join(f"{key!r:.40}" for key in list(row)[:10]) or "nothing"
+def _names(record: Record) -> str:
+    names = ", ".join(f"{key!r:.40}" for key in list(record.value)[:10]) or "nothing"
+    return f"{names} (the header must be the first row)" if record.flat else names

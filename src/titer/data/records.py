@@ -107,10 +107,15 @@ def _json(path: Path, source: str) -> Iterator[Record]:
 
 
 def _csv(path: Path, source: str) -> Iterator[Record]:
-    text = read_text(path, MAX_BYTES)
+    # Excel's "sep=;" line is blanked, so that line numbers stay true.
+    text = re.sub(r"\Asep=.(?=\n)", "", read_text(path, MAX_BYTES))
     # The header decides, since the cells below it are prose, full of commas.
     heading = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count), strict=True)
+    delimiter = max(",;\t", key=heading.count)
+    spaced = heading.count(f"{delimiter} ") == heading.count(delimiter) > 0
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True
+    )
     csv.field_size_limit(MAX_BYTES)
     header: list[str] = []
     line = 1
@@ -128,7 +133,7 @@ def _csv(path: Path, source: str) -> Iterator[Record]:
             elif any(cell.strip() for cell in cells[len(header) :]):
                 raise record.fault(
                     f"{len(cells)} cells under a header of {len(header)}; the header must be the "
-                    f"first row, and text that holds {reader.dialect.delimiter!r} must be in quotes"
+                    f"first row, and text that holds {delimiter!r} must be in quotes"
                 )
             else:
                 yield record
