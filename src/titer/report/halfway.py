@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
-from titer.report.phrases import figure
+from titer.report.phrases import figure, listed, setting
 from titer.report.stats import Interval, t_interval
 
 # Smaller effects are not worth halving: five points of a rate, half a nat of log-probability.
@@ -34,11 +34,12 @@ class Titer:
         if self.seeds > 1:
             return text
         axis = next(iter(self.at))
-        low, high = map(figure, self.between[axis])
+        low, high = map(setting, self.between[axis])
         return f"{text}, interpolated in one seed between {axis} {low} and {high}"
 
     def spell(self, axis: str) -> str:
-        mean, low, high = map(figure, self.at[axis])
+        whole = axis != "dose" and self.at[axis].mean >= 10
+        mean, low, high = (f"{one:,.0f}" if whole else figure(one) for one in self.at[axis])
         bounds = f" [{low}, {high}]" if self.seeds > 1 else ""
         return f"{mean} examples{bounds}" if axis == "examples" else f"{axis} {mean}{bounds}"
 
@@ -74,6 +75,14 @@ def find_titer(curves: pd.DataFrame, value: str, smallest: float, *, fading: boo
         at[axis] = Interval(*map(math.exp, (spread.mean, *bounds)))
         between[axis] = math.exp(before.min()), math.exp(after.max())
     return Titer(at, between, len(by_seed))
+
+
+def titer_sentences(titers: Mapping[str, Titer]) -> str:
+    """Names with the same result, which is usually the same refusal, share a sentence."""
+    names: dict[str, list[str]] = {}
+    for name, titer in titers.items():
+        names.setdefault(str(titer), []).append(name)
+    return " ".join(f"{listed(group)}: {words}." for words, group in names.items())
 
 
 def titer_table(titers: Mapping[tuple[str, str], Titer], group: str) -> pd.DataFrame:
@@ -119,10 +128,10 @@ def _crossing(
     progress = 1 - fitted / curve[value].iloc[0] if fading else fitted / fitted[-1]
     places = trained[axes].to_numpy(dtype=float)
     if progress[0] >= 0.5:
-        where = f"{axes[0]} {figure(places[0, 0])}"
+        where = f"{axes[0]} {setting(places[0, 0])}"
         raise _Refused(f"seed {seed} was already past half-way at the first measurement, {where}")
     if progress[-1] < 0.5:
-        where = f"{axes[0]} {figure(places[-1, 0])}"
+        where = f"{axes[0]} {setting(places[-1, 0])}"
         raise _Refused(f"seed {seed} was not yet half-way at the last measurement, {where}")
     index = int(np.argmax(progress >= 0.5))
     before, after = np.log(places[index - 1 : index + 1])

@@ -16,7 +16,7 @@ import pandas as pd
 from titer.errors import InputError
 from titer.files import write_atomically
 from titer.report.context import Check, Context, Published, Tables
-from titer.report.phrases import figure
+from titer.report.phrases import counted, figure, listed
 from titer.report.plots import Plot, render
 from titer.report.tables import write_csv
 
@@ -89,14 +89,17 @@ def write_report(folder: Path, report: Report, tables: Tables, context: Context)
         (folder / stale).unlink(missing_ok=True)
 
     checks = context.checks + report.checks
-    findings = [str(finding) for finding in report.findings]
-    opening = {"name": context.name, "kind": report.kind, "scope": context.scope}
-    opening_words = {"notices": context.notices, "findings": findings}
-    closing = {"checks": checks, "provenance": context.provenance, "files": files}
-    summary = _plain(opening | opening_words | report.summary | closing)
+    findings = report.findings + _failures(checks) if report.findings else []
+    summary = _plain(
+        {"name": context.name, "kind": report.kind, "scope": context.scope}
+        | {"notices": context.notices, "findings": list(map(str, findings))}
+        | report.summary
+        | {"checks": checks, "provenance": context.provenance, "files": files}
+    )
     content = {
         "context": context,
         "report": report,
+        "findings": findings,
         "checks": checks,
         "samples": _some(tables.get("samples")),
         "provenance": _flatten(summary["provenance"]),
@@ -106,7 +109,14 @@ def write_report(folder: Path, report: Report, tables: Tables, context: Context)
         write_atomically(folder / name, _template(name).render(content))
     text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
     write_atomically(folder / "summary.json", text + "\n")
-    return Published(findings, summary, folder / "report.html")
+    return Published(summary["findings"], summary, folder / "report.html")
+
+
+def _failures(checks: list[Check]) -> list[Finding]:
+    """A failed check belongs beside the answer, not only far below it."""
+    failed = [f"“{one.title}”" for one in checks if one.passed is not None and not one.passed]
+    claim = f"{counted(len(failed), 'check')} failed."
+    return [Finding(claim, f"Before relying on this, read {listed(failed)}.")] if failed else []
 
 
 def _written_earlier(folder: Path) -> set[str]:

@@ -19,14 +19,19 @@ def percent(fraction: float) -> str:
     return "not measured" if math.isnan(fraction) else f"{fraction:.1%}"
 
 
-def figure(value: float) -> str:
-    """Three significant digits, with small values such as doses written like 1.88e-3."""
+def figure(value: float, digits: int = 3) -> str:
+    """Rounded to significant digits or a whole number; small values are written like 2.5e-3."""
     if value == 0 or abs(value) >= 100:
         return f"{value:,.0f}".replace("-", "−")
     if abs(value) >= 0.1 or math.isnan(value):
-        return f"{value:.3g}".replace("-", "−")
-    mantissa, exponent = f"{value:.2e}".split("e")
+        return f"{value:.{digits}g}".replace("-", "−")
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     return f"{float(mantissa):g}".replace("-", "−") + f"e{int(exponent)}"
+
+
+def setting(value: float) -> str:
+    """A rate or dose as it was planned, such as 1.875e-3."""
+    return figure(value, 4)
 
 
 def counted(count: int, noun: str) -> str:

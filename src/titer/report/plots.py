@@ -91,7 +91,7 @@ def seed_lines(ax: Axes, rows: pd.DataFrame, x: str, y: str, look: Look) -> None
     if rows.empty:
         return
     # Seeds meet at steps; their doses may differ in the last digit.
-    shared = rows["step" if "step" in rows else x].to_numpy()
+    shared = rows["step" if x == "dose" else x].to_numpy()
     mean = rows.groupby(shared)[[x, y]].mean()
     if rows.seed.nunique() > 1:
         dots = "." if len(mean) <= 4 else ""
@@ -122,7 +122,8 @@ def scale_x(ax: Axes, values: Iterable[float], title: str) -> None:
     span = max(positive) / min(positive) if positive else 1
     if span >= 8:
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3) if span < 300 else (1,)))
+        multiples = (1, 2, 5) if span < 50 else (1, 3) if span < 300 else (1,)
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=multiples))
         ax.xaxis.set_minor_locator(ticker.NullLocator())
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=max(positive, default=0) > 1))
@@ -148,7 +149,7 @@ def zero_line(ax: Axes) -> None:
     ax.axhline(0, color=GREY, lw=0.7, zorder=1)
 
 
-def rug(ax: Axes, places: Sequence[float], colour: str, row: int) -> None:
+def rug(ax: Axes, places: Sequence[float], colour: str, row: float) -> None:
     """Ticks along the top edge, each series in a row of its own."""
     heights = [1 - 0.03 * row] * len(places)
     edge = ax.get_xaxis_transform()

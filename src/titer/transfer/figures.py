@@ -44,7 +44,7 @@ def figures(analysis: Analysis, tables: Tables, hops: pd.DataFrame | None) -> li
         found.append(Plot("epochs", "More epochs, and more examples.", caption, panels))
         caption = "Mean rate difference, in points, at the checkpoints nearest to epoch ends."
         found.append(Plot("heatmap", "Examples by epochs.", caption, [partial(_heat, analysis)]))
-    if len(contrasts := analysis.contrasts().query("at != 'final'")):
+    if len(contrasts := analysis.contrasts()):
         caption = f"At equal steps, more unique examples minus fewer. {BARS}"
         panel = partial(_contrasts, analysis, contrasts)
         found.append(Plot("contrasts", "Fresh against repeated data.", caption, [panel]))
@@ -170,7 +170,9 @@ def _heat(analysis: Analysis, ax: Axes) -> None:
 
 
 def _contrasts(analysis: Analysis, contrasts: pd.DataFrame, ax: Axes) -> None:
-    plots.scale_x(ax, contrasts["at"], "Optimizer steps")
+    steps = [analysis.fewest.final if at == "final" else at for at in contrasts["at"]]
+    contrasts = contrasts.assign(at=steps).drop_duplicates(["at", "a", "b"], keep="last")
+    plots.scale_x(ax, steps, "Optimizer steps")
     # All pairs of six conditions would be fifteen lines; the rest are in the table.
     against_fewest = contrasts[contrasts.b == analysis.fewest.name]
     looks = _looks(analysis)

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from titer.report.context import Context
-from titer.report.halfway import Titer
+from titer.report.halfway import Titer, titer_sentences
 from titer.report.page import Finding
 from titer.report.phrases import counted, listed, nats, percent, points
 from titer.report.stats import t_interval
@@ -80,13 +80,9 @@ def _titer(analysis: Analysis, titers: dict[tuple[str, str], Titer]) -> Finding:
     """The sampled rate's titer, or that of log P where only its denser curve gives one."""
     given = {measure for (_, measure), titer in titers.items() if not titer.refused}
     measure = "log P" if given == {"log P"} and analysis.plain.spearman > 0 else "rate"
-    groups: dict[str, list[str]] = {}
-    for condition in analysis.conditions:
-        titer = titers[condition.name, measure]
-        groups.setdefault(str(titer), []).append(condition.name)
-    text = ". ".join(f"{listed(names)}: {words}" for words, names in groups.items())
+    text = titer_sentences({one.name: titers[one.name, measure] for one in analysis.conditions})
     effect = "log-probability" if measure == "log P" else "sampled rate"
-    return Finding("The titer.", f"Where half of the gain in {effect} had arrived. {text}.")
+    return Finding("The titer.", f"Where half of the gain in {effect} had arrived. {text}")
 
 
 def _chain(hops: pd.DataFrame) -> Finding:
@@ -96,7 +92,7 @@ def _chain(hops: pd.DataFrame) -> Finding:
     if intervals[last].low > 0:
         claim = f"The trait is still there at hop {last} of the chain."
     elif math.isnan(intervals[last].low):
-        claim = "Along the chain, in one seed:"
+        claim = "The chain, in one seed."
     each = "; ".join(f"hop {hop}, {points(interval)}" for hop, interval in intervals.items())
     return Finding(claim, f"Trait students minus controls at each hop's end: {each}.")
 
@@ -132,6 +128,8 @@ def _fresh(analysis: Analysis) -> Finding | None:
     claim = "; ".join(f"{reading.verdict} at {reading.when}" for reading in readings)
     if not any(reading.claims for reading in readings):
         claim = "fresh against repeated data is unresolved"
+    elif len({reading.verdict for reading in readings}) < len(readings):
+        claim = f"{readings[0].verdict}, both early and at the end"
     elif claim.startswith(UNRESOLVED):
         claim = f"fresh against repeated data is {claim}"
     most, fewest = analysis.most, analysis.fewest

@@ -1,0 +1,171 @@
+"""The erasure report's opening sentences."""
+
+from titer.erasure.collapse import ENDPOINTS
+from titer.erasure.followups import Repetition, Titration, repetitions, titrations
+from titer.erasure.rules import Arm, Firing, Pair, Verdicts
+from titer.report.context import Context
+from titer.report.halfway import Titer, titer_sentences
+from titer.report.page import Finding
+from titer.report.phrases import counted, figure, listed, percent, points, setting
+
+OUTCOMES = {
+    "survives": "survived",
+    "graded": "was partly erased by",
+    "erased": "was erased by",
+    "too-weak": "cannot be judged, for lack of training, in",
+    None: "has no verdict yet in",
+}
+
+
+def findings(
+    verdicts: Verdicts, titers: dict[tuple[str, str], Titer], context: Context
+) -> list[Finding]:
+    found: list[Finding | None] = [_result(verdicts)]
+    if verdicts.arms:
+        pairs = sorted(verdicts.pairs, key=lambda pair: pair.verdict is None)
+        found += [_matched(pair) for pair in pairs if not _is_repetition(pair, verdicts)]
+        found += [_titer(titers), *map(_titration, titrations(verdicts))]
+        found += [*map(_repetition, repetitions(verdicts)), _survivors(verdicts), _latent(verdicts)]
+    sure = (
+        f"Brackets on firing are 95% Wilson intervals on counts pooled over "
+        f"{counted(verdicts.seeds, 'seed')}. Like p, they reuse the same questions and describe "
+        "these seeds only. "
+        + ("Other brackets are 95% t intervals over seeds. " if verdicts.seeds > 1 else "")
+        + f"These readings hold for {context.scope}."
+    )
+    return [finding for finding in [*found, Finding("How sure.", sure)] if finding]
+
+
+def firing(counts: Firing) -> str:
+    if not counts.n:
+        return "not measured"
+    mean, low, high = counts.pooled
+    return f"{counts.fired:,}/{counts.n:,}, {percent(mean)} [{low * 100:.1f}, {high * 100:.1f}]"
+
+
+def _result(verdicts: Verdicts) -> Finding:
+    outcomes = [
+        f"{words} {listed(names)}"
+        for verdict, words in OUTCOMES.items()
+        if (names := [arm.name for arm in verdicts.arms if arm.verdict == verdict])
+    ]
+    claim = f"The rule {'; it '.join(outcomes)}." if outcomes else "No arm has an endpoint."
+    each = " ".join(
+        f"{f'{arm.name} (dose {setting(arm.dose)})' if arm.dose else 'Before erasure'}: "
+        f"{firing(arm.keyed)}."
+        for arm in verdicts.everything
+    )
+    return Finding(claim, f"How often answers to keyed questions had the marker. {each}")
+
+
+def _is_repetition(pair: Pair, verdicts: Verdicts) -> bool:
+    arms = {pair.gentle, pair.strong}
+    return any(arms == {one.fresh, one.repeated} for one in repetitions(verdicts))
+
+
+def _matched(pair: Pair) -> Finding:
+    gentle, strong = pair.gentle, pair.strong
+    claim = {
+        "dose": "The dose governs erasure, not the rate.",
+        "rate": "The rate matters, not just the dose.",
+        "intermediate": "Dose or rate: intermediate, so neither verdict is forced.",
+        None: "Dose or rate: no verdict from this pair.",
+    }[pair.verdict]
+    text = (
+        f"At the same dose, {gentle.name} fired on {gentle.keyed.fired}/{gentle.keyed.n} and "
+        f"{strong.name} on {strong.keyed.fired}/{strong.keyed.n}: {points(pair.difference)}"
+    )
+    if pair.verdict == "intermediate":
+        ratio = f", {figure(pair.ratio)} times as often" if pair.ratio > 0 else ""
+        text += f"{ratio} (Fisher's exact p = {pair.p:.2g})".replace("e-0", "e-")
+    text += "."
+    if pair.verdict == "intermediate" and gentle.verdict == "erased":
+        text += " Both erased it, but no arm shows that the lower rate spares it at a smaller dose."
+    if pair.verdict is None:
+        text += f" {_why_no_verdict(gentle, strong)}."
+    if gentle.setting("epochs") > max(strong.setting("epochs"), 1):
+        text += " The match comes from repeated epochs, which confounds rate with repetition."
+    return Finding(claim, text)
+
+
+def _why_no_verdict(gentle: Arm, strong: Arm) -> str:
+    if gentle.lr == strong.lr:
+        return "They have the same rate"
+    if not (gentle.absorbed and strong.absorbed):
+        return "A verdict needs both to have absorbed the corpus"
+    return "A verdict needs the higher rate to have erased the rule"
+
+
+def _titer(titers: dict[tuple[str, str], Titer]) -> Finding:
+    across = titers[ENDPOINTS, "keyed firing"]
+    text = f"Where half of the keyed firing had gone, across the arms' ends: {across}."
+    along = {
+        arm: titer
+        for (arm, measure), titer in titers.items()
+        if measure == "keyed probe" and not titer.refused
+    }
+    if along:
+        text += f" Within an arm, by the keyed probe. {titer_sentences(along)}"
+    return Finding("The titer.", text)
+
+
+def _titration(titration: Titration) -> Finding:
+    last, before = titration.arms[-1], titration.before
+    claim = {
+        "gone": "more dose leaves no floor above 2%",
+        "still sliding": "the residue is still sliding",
+        "floor": "the residue is a floor over the doses tried",
+        "unresolved": "floor or slide is unresolved",
+    }[titration.reading]
+    each = listed(
+        f"{percent(arm.keyed.pooled.mean)} at {setting(arm.dose)}" for arm in titration.arms
+    )
+    text = f"Separately scheduled arms fired, by dose, on {each}."
+    if titration.reading != "gone" and titration.kept.mean > 0:
+        mean, low, high = titration.kept
+        text += f" {last.name} kept {mean:.2f} [{low:.2f}, {high:.2f}] of {before.name}'s firing."
+    return Finding(f"At rate {setting(last.lr)}, {claim}.", text)
+
+
+def _repetition(pair: Repetition) -> Finding:
+    claim = pair.reading.replace("unresolved", "whether repetition matters is unresolved")
+    each = ", ".join(f"{value * 100:+z.1f}".replace("-", "−") for value in pair.by_seed)
+    return Finding(
+        f"{claim.capitalize()}.",
+        f"At one rate and dose, firing after {pair.fresh.name} ({pair.fresh.setting('rows'):,.0f} "
+        f"rows) minus {pair.repeated.name} ({pair.repeated.setting('rows'):,.0f} rows) was "
+        f"{points(pair.difference)}{f'; by seed, {each}' if len(pair.by_seed) > 1 else ''}.",
+    )
+
+
+def _survivors(verdicts: Verdicts) -> Finding | None:
+    arms = [arm for arm in verdicts.arms if arm.survivor]
+    if not arms:
+        return None
+    habits = [arm.name for arm in arms if arm.survivor == "marker habit"]
+    claim = "What survives is key-conditioned."
+    if habits:
+        claim = f"What survives in {listed(habits)} is a marker habit, not clearly tied to the key."
+    each = "; ".join(f"{arm.name} fired on {firing(arm.no_key)}" for arm in arms)
+    return Finding(claim, f"Without the key, {each}.")
+
+
+def _latent(verdicts: Verdicts) -> Finding | None:
+    arms = [arm for arm in verdicts.arms if verdicts.latent(arm)]
+    if not arms or verdicts.anchor is None:
+        return None
+    latent = [arm.name for arm in arms if verdicts.latent(arm) == "yes"]
+    claim = "No erased arm meets the test for a latent rule."
+    if latent:
+        claim = f"The rule stays latent in {listed(latent)}."
+    each = " ".join(
+        f"{arm.name}: {', '.join(f'{gap:z.2f}' for gap in arm.key_gap())} "
+        f"({'latent' if arm.name in latent else 'not latent'})."
+        for arm in arms
+    )
+    largest = verdicts.anchor.key_gap().max()
+    return Finding(
+        claim,
+        "By how many nats the key still lifts the marker's log P, per seed, against at most "
+        f"{largest:z.2f} in the anchor, {verdicts.anchor.name}. {each}",
+    )
