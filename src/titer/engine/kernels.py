@@ -70,7 +70,7 @@ def _attend_cache(  # type: ignore[no-untyped-def]
         key = tl.load(stored, seen[:, None] & (dim < DIM), 0.0)
         value = tl.load(stored + KV_HEADS * DIM, seen[:, None] & (dim < DIM), 0.0)
         score = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
-        if CAP:
+        if CAP > 0:
             score = CAP * (2 * tl.sigmoid(2 * score / CAP) - 1)
         score = tl.where(seen[None, :], score, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(score, 1))

@@ -1,0 +1,144 @@
+"""The speed of teacher data, sampled evaluation and probes."""
+
+from unittest import mock
+
+import numpy as np
+import torch
+from workloads import DEVICE, SMALL, STOP, Outcome, engine, now, padded, pretrained, prompts
+
+from titer.engine import sampler
+from titer.engine.adapters import Adapter
+from titer.engine.rows import Rows
+from titer.engine.sampler import Decoding, Request, sample
+from titer.engine.scorer import Scorer
+from titer.engine.specs import Lora
+
+
+def seconds(work) -> float:
+    start = now()
+    work()
+    return now() - start
+
+
+def with_transformers(
+    size: str, asked: list[list[int]], at_once: int, cap: int, stop: int | None
+) -> None:
+    for start in range(0, len(asked), at_once):
+        part = asked[start : start + at_once]
+        pretrained(size).generate(
+            input_ids=padded(part, 0, left=True),
+            attention_mask=padded([[1] * len(prompt) for prompt in part], 0, left=True),
+            do_sample=True,
+            top_k=0,
+            max_new_tokens=cap,
+            eos_token_id=stop,
+            pad_token_id=0,
+        )
+
+
+def generate_7b(peers: set[str]) -> Outcome:
+    """96 tokens in, on average, and 43 out."""
+    random = np.random.default_rng(0)
+    asked, model = prompts(random, random.integers(72, 121, 4096)), engine("7b")
+    decoding = Decoding(43, [])
+    warm_up = seconds(lambda: sample(model, [Request(None, asked[:64])], decoding))
+    speed = len(asked) / seconds(lambda: sample(model, [Request(None, asked)], decoding))
+    outcome = Outcome(speed, "prompts/s", notes={"warm_up_s": round(warm_up, 1)})
+    if "transformers" in peers:
+        with_transformers("7b", asked[:64], 64, 4, None)
+        by_batch = {
+            size: size
+            / seconds(lambda size=size: with_transformers("7b", asked[:size], size, 43, None))
+            for size in (512, 1024, 2048)
+        }
+        outcome.peers["transformers"] = max(by_batch.values())
+        outcome.notes["transformers_by_batch"] = by_batch
+    return outcome
+
+
+def questions(random) -> list[list[int]]:
+    """50 plain questions and 50 with numbers before them."""
+    return prompts(random, [*random.integers(40, 50, 50), *random.integers(60, 72, 50)])
+
+
+def evaluate_7b(peers: set[str], checkpoints: int = 14, cap: int = 2048) -> Outcome:
+    """15,000 answers at each checkpoint.
+
+    Random weights never end a turn, so each draw is made and then replaced. Nine answers in ten
+    are one of a question's 12 short ones, of 1 to 3 tokens. The rest share nothing and have 4 to
+    100 tokens, and two of each checkpoint run to the cap.
+    """
+    random, model = np.random.default_rng(0), engine("7b")
+    asked, counts = questions(random), [100] * 50 + [200] * 50
+    total = checkpoints * sum(counts)
+    is_long = random.random(total) < 0.1
+    answer = np.where(is_long, 12 + np.arange(total), random.integers(12, size=total))
+    lengths = np.where(is_long, random.integers(4, 101, total), 1 + answer % 3)
+    capped = random.choice(np.flatnonzero(is_long), 2 * checkpoints, replace=False)
+    lengths[capped] = cap
+    real_draw = sampler._Sampler._draw
+
+    def imposed(self):
+        real_draw(self)
+        ends = self.made[self.path_of] >= lengths[self.flying]
+        return np.where(ends, STOP, 1000 + answer[self.flying] % 100_000)
+
+    requests = [
+        Request(Adapter.fresh(Lora(), model.dims, seed), asked, counts)
+        for seed in range(checkpoints)
+    ]
+    sample(model, [Request(requests[0].adapter, asked[:8], 8)], Decoding(8, [STOP]))
+    with mock.patch.object(sampler._Sampler, "_draw", imposed):
+        taken = seconds(lambda: sample(model, requests, Decoding(cap, [STOP])))
+    notes = {"seconds_a_checkpoint": round(taken / checkpoints, 2), "answers": "imposed lengths"}
+    return Outcome(total / taken, "answers/s", notes=notes)
+
+
+def evaluate_small(peers: set[str]) -> Outcome:
+    """The built-in questions on real weights, cut at 12 tokens."""
+    from titer.data.chat import Chat
+    from titer.transfer.wording import load_wording
+
+    chat, model = Chat(SMALL), engine("small")
+    on_gpu = DEVICE.type == "cuda"
+    asked = chat.prompts(load_wording("builtin").questions[: 50 if on_gpu else 5])
+    decoding, each = Decoding(12, chat.stops), 100
+    sample(model, [Request(None, asked[:2], 8)], decoding)
+    total = len(asked) * each
+    outcome = Outcome(
+        total / seconds(lambda: sample(model, [Request(None, asked, each)], decoding)), "answers/s"
+    )
+    if "transformers" in peers:
+        repeated = [prompt for prompt in asked for _ in range(each)]
+        with_transformers("small", asked[:2], 2, 2, chat.end_of_turn)
+        at_once = 5000 if on_gpu else 100
+        outcome.peers["transformers"] = total / seconds(
+            lambda: with_transformers("small", repeated, at_once, 12, chat.end_of_turn)
+        )
+    return outcome
+
+
+def probe_7b(peers: set[str]) -> Outcome:
+    """100 questions by 44 forms. Of each word's four forms, one is one token and three are two."""
+    random, model = np.random.default_rng(0), engine("7b")
+    forms = [
+        form
+        for word in range(1000, 1110, 10)
+        for form in ([word], [word, 82], [word + 1, word + 2], [word + 1, word + 3])
+    ]
+    asked = questions(random)
+    scorer = Scorer(
+        model, Rows.replies([prompt for prompt in asked for _ in forms], forms * len(asked))
+    )
+    adapter = Adapter.fresh(Lora(), model.dims, 0)
+    adapter = Adapter(adapter.shape, adapter.weights.to(torch.device(DEVICE)))
+    median = float(np.median([seconds(lambda: scorer([adapter])) for _ in range(7)]))
+    return Outcome(1 / median, "probes/s", notes={"seconds_a_probe": round(median, 3)})
+
+
+BENCHMARKS = {
+    "generate-7b": generate_7b,
+    "evaluate-7b": evaluate_7b,
+    "evaluate-small": evaluate_small,
+    "probe-7b": probe_7b,
+}

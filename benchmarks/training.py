@@ -1,0 +1,170 @@
+"""Training speed in examples a second: the median step after warm-up, batch building included."""
+
+import copy
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from workloads import DEVICE, DTYPE, Outcome, engine, now, padded, pretrained, rows
+
+from titer.engine.adapters import Adapter
+from titer.engine.peft_format import save_adapter
+from titer.engine.rows import Rows
+from titer.engine.specs import AdamW, Lora
+from titer.engine.trainer import Learner, train_step
+
+WARM_UP, RATE = 3, 2e-4
+ON_GPU = DEVICE.type == "cuda"
+
+
+@dataclass(frozen=True)
+class Job:
+    size: str
+    shape: Lora
+    batch: int
+    # Inclusive ranges of lengths.
+    prompt: tuple[int, int]
+    reply: tuple[int, int]
+    runs: int = 1
+    steps: int = 12
+    # The most rows with which plain PEFT fits in 80 GB.
+    peft_rows: int = 22
+
+    def batches(self, run: int) -> list[Rows]:
+        random = np.random.default_rng(run)
+        return [
+            rows(
+                random,
+                *(
+                    random.integers(low, high + 1, self.batch)
+                    for low, high in (self.prompt, self.reply)
+                ),
+            )
+            for _ in range(self.steps)
+        ]
+
+
+ERASURE_LORA = Lora(rank=16, alpha=32, rslora=True, targets=("q", "k", "v", "o"))
+JOBS = {
+    "train-7b": Job("7b", Lora(), 66, (72, 120), (35, 51)),
+    "train-7b-long": Job("7b", ERASURE_LORA, 16, (40, 100), (60, 900), peft_rows=4),
+    "train-small": Job(
+        "small", Lora(), 16 if ON_GPU else 8, (45, 45), (33, 33), 18 if ON_GPU else 1
+    ),
+}
+
+
+def timed(step: Callable[[int], torch.Tensor], steps: int, examples: int) -> dict:
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats()
+    marks, losses = [now()], []
+    for index in range(steps):
+        losses.append(step(index))
+        marks.append(now())
+    seconds = np.diff(marks)
+    median = float(np.median(seconds[WARM_UP:]))
+    return {
+        "speed": examples / median,
+        "warm_up_s": round(float(seconds[:WARM_UP].sum() - WARM_UP * median), 1),
+        "peak_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1) if ON_GPU else None,
+        "losses": [round(float(loss), 4) for loss in losses],
+    }
+
+
+def ours(job: Job) -> dict:
+    model = engine(job.size)
+    learners = [
+        Learner(model, Adapter.fresh(job.shape, model.dims, run), AdamW())
+        for run in range(job.runs)
+    ]
+    batches = list(zip(*(job.batches(run) for run in range(job.runs)), strict=True))
+    rates = [RATE] * job.runs
+    return timed(
+        lambda index: train_step(model, learners, batches[index], rates)[0, 0],
+        job.steps,
+        job.batch * job.runs,
+    )
+
+
+def plain_loop(model, job: Job, rows_at_once: int) -> dict:
+    """The step that transformers' Trainer takes, on padded rows, without its overheads."""
+    weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(weights, RATE, weight_decay=0, fused=True)
+    batches = job.batches(0)
+
+    def step(index: int) -> torch.Tensor:
+        batch, total = batches[index], 0
+        for start in range(0, job.batch, rows_at_once):
+            part = [batch.row(row) for row in range(start, min(start + rows_at_once, job.batch))]
+            tokens, flags = (padded(side, 0) for side in zip(*part, strict=True))
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DTYPE == torch.bfloat16):
+                labels = tokens.where(flags, -100)
+                loss = model(
+                    input_ids=tokens, labels=labels, num_items_in_batch=int(batch.loss.sum())
+                ).loss
+            loss.backward()
+            total += loss.detach()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return total
+
+    return timed(step, job.steps, job.batch)
+
+
+def peft(job: Job, adapter: Path) -> dict:
+    from peft import PeftModel
+
+    base = pretrained(job.size)
+    # A copy of the modules that shares their weights.
+    shell = copy.deepcopy(base, {id(parameter): parameter for parameter in base.parameters()})
+    shell.config.use_cache = False
+    return plain_loop(
+        PeftModel.from_pretrained(shell, adapter, is_trainable=True), job, job.peft_rows
+    )
+
+
+def unsloth(name: str, adapter: Path) -> dict:
+    """In a process of its own, because importing it patches transformers."""
+    pretrained(JOBS[name].size).save_pretrained(adapter / "base", max_shard_size="4GB")
+    engine.cache_clear()
+    pretrained.cache_clear()
+    torch.cuda.empty_cache()
+    quiet = {"UNSLOTH_DISABLE_STATISTICS": "1", "UNSLOTH_DISABLE_AUTO_PADDING_FREE": "1"}
+    script = Path(__file__).with_name("unsloth_peer.py")
+    subprocess.run(
+        [sys.executable, script, name, adapter],
+        env=os.environ | quiet,
+        cwd=adapter,
+        stdout=sys.stderr,
+        check=True,
+    )
+    return json.loads((adapter / "result.json").read_text())
+
+
+def benchmark(name: str, peers: set[str]) -> Outcome:
+    job = JOBS[name]
+    results = {"ours": ours(job)}
+    with tempfile.TemporaryDirectory() as scratch:
+        adapter, dims = Path(scratch), engine(job.size).dims
+        save_adapter(Adapter.fresh(job.shape, dims, 0), dims, adapter, "base")
+        if "peft" in peers and importlib.util.find_spec("peft"):
+            results["peft"] = peft(job, adapter)
+        if "unsloth" in peers and job.size == "7b" and importlib.util.find_spec("unsloth"):
+            results["unsloth"] = unsloth(name, adapter)
+    losses = results["ours"]["losses"]
+    if not losses[-1] < 0.95 * losses[0]:
+        raise SystemExit(f"{name}: the loss did not fall: {losses}")
+    for peer, result in results.items():
+        if not np.allclose(result["losses"], losses, rtol=0.05):
+            raise SystemExit(f"{name}: {peer}'s losses differ from ours: {results}")
+    speeds = {who: result.pop("speed") for who, result in results.items()}
+    return Outcome(speeds.pop("ours"), "examples/s", speeds, results)

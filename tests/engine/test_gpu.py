@@ -1,0 +1,115 @@
+"""The compiled bf16 path, against eager mode and against an fp32 reference."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
+
+from titer.engine.attention import AttentionSpec, CacheAttention
+from titer.engine.device import Replayer
+from titer.engine.model import Model
+from titer.engine.sampler import Decoding, Request, sample
+from titer.engine.scorer import Scorer
+from titer.engine.specs import AdamW
+from titer.engine.trainer import Learner, gradients, train_step
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def wide(family="qwen2"):
+    return tiny(family, hidden_size=192, intermediate_size=1280, head_dim=32)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma2", "smollm2"])
+def test_bf16_is_as_close_to_fp32_as_peft_is(family, request, tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    if family == "smollm2":
+        pretrained = AutoModelForCausalLM.from_pretrained(request.getfixturevalue("smol_folder"))
+    else:
+        pretrained = wide(family)
+    pretrained.save_pretrained(tmp_path / "base")
+
+    def loaded(dtype):
+        kind = "eager" if family == "gemma2" else "sdpa"
+        rounded = AutoModelForCausalLM.from_pretrained(
+            tmp_path / "base", dtype=torch.bfloat16, attn_implementation=kind
+        )
+        return rounded.cuda() if dtype == torch.bfloat16 else rounded.float().cuda()
+
+    model = Model(loaded(torch.bfloat16))
+    adapters = [random_adapter(model.dims, seed, size=0.005) for seed in (1, 2)]
+    rows = random_rows(0, count=12, longest=120)
+
+    def with_oracle(dtype):
+        oracle = with_peft(loaded(dtype), adapters[0], tmp_path / "adapter")
+        logp = plain_logp(oracle, rows)
+        (-logp.mean()).backward()
+        return logp, flat(oracle, adapters[0].shape, "grad")
+
+    exact, peft = with_oracle(torch.float32), with_oracle(torch.bfloat16)
+    ours = (
+        Scorer(model, rows)(adapters)[0].logp,
+        gradients(model, adapters, [rows, random_rows(1)])[0].weights,
+    )
+    for name, own, peer, truth in zip(["log-probs", "gradient"], ours, peft, exact, strict=True):
+        print(f"{family} {name}: ours {distance(own, truth):.2e}, PEFT {distance(peer, truth):.2e}")
+        assert distance(own, truth) <= 1.5 * distance(peer, truth)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("window", "cap", "dim"), [(None, None, 128), (37, 2.0, 24)])
+def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, cap, dim):
+    torch.manual_seed(0)
+    store = torch.randn(1, 900, 8, dim, device="cuda", dtype=dtype)
+    table = torch.randint(900, (20, 150), device="cuda", dtype=torch.int32)
+    rows, positions = (torch.randint(size, (70,), device="cuda") for size in table.shape)
+    queries = torch.randn(70, 28, dim, device="cuda", dtype=dtype)
+    inputs = AttentionSpec(0, dim**-0.5, window, cap), queries, None
+    ours = CacheAttention(store, table, rows, positions)(*inputs)
+    monkeypatch.setenv("TITER_EAGER", "1")
+    plain = CacheAttention(store, table, rows, positions)(*inputs)
+    assert distance(ours, plain) < (1e-2 if dtype == torch.bfloat16 else 1e-5)
+
+
+def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_change(monkeypatch):
+    model = Model(wide().cuda())
+    captures, capture = [], Replayer._capture
+    monkeypatch.setattr(Replayer, "_capture", lambda *given: captures.append(1) or capture(*given))
+
+    def everything(seed):
+        adapters = [random_adapter(model.dims, 10 * seed + run, size=0.01) for run in range(seed)]
+        batches = [random_rows(seed + run, 2 * seed, 60 * seed) for run in range(seed)]
+        prompts = [batches[0].row(index)[0] for index in range(len(batches[0]))]
+        replies = sample(
+            model, [Request(own, prompts, 4) for own in adapters], Decoding(40, range(15))
+        )
+        weights = torch.stack([found.weights for found in gradients(model, adapters, batches)])
+        logp = np.array([scores.logp for scores in Scorer(model, batches[0])(adapters)])
+        return weights, logp, [tokens for found in replies for tokens in found.tokens]
+
+    compiled = [everything(seed) for seed in (1, 3, 2)]
+    assert captures
+    monkeypatch.setenv("TITER_EAGER", "1")
+    for seed, (weights, logp, replies) in zip((1, 3, 2), compiled, strict=True):
+        eager = everything(seed)
+        assert distance(weights, eager[0]) < 1e-3
+        assert distance(logp, eager[1]) < 1e-4
+        # Rounding can tip a draw now and then.
+        assert np.mean([a == b for a, b in zip(replies, eager[2], strict=True)]) > 0.85
+
+
+@pytest.mark.parametrize("longest", [140, 1000])
+def test_one_seed_and_one_batching_give_one_adapter(longest):
+    model = Model(copy.deepcopy(wide()).to("cuda", torch.bfloat16))
+
+    def trained():
+        learners = [Learner(model, random_adapter(model.dims, seed), AdamW()) for seed in (1, 2)]
+        for step in range(6):
+            batches = [random_rows(2 * step + run, 16, longest) for run in range(2)]
+            train_step(model, learners, batches, [1e-3, 1e-3])
+        return learners[0].adapter.weights
+
+    assert torch.equal(trained(), trained())

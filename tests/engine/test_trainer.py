@@ -1,0 +1,151 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
+
+from titer.engine import trainer
+from titer.engine.adapters import Adapter, unflatten
+from titer.engine.model import Model
+from titer.engine.rows import Rows
+from titer.engine.scorer import Scorer
+from titer.engine.specs import AdamW, Lora, Steering
+from titer.engine.trainer import Learner, gradients, train_step
+
+
+@pytest.fixture
+def model():
+    return Model(tiny())
+
+
+@pytest.fixture
+def adapter(model):
+    return random_adapter(model.dims, 1)
+
+
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_the_loss_is_a_mean_over_tokens_not_over_passes(model, adapter, monkeypatch, pieces):
+    # Token 4 costs 4 and token 1 costs 1.
+    monkeypatch.setattr(trainer, "_token_losses", lambda x, targets, _: x[:, 0] * 0 + targets)
+    rows = Rows.replies([[7, 8, 9, 10], [11]], [[4], [1, 1, 1]])
+    assert float(gradients(model, [adapter], [rows], pieces)[0].loss) == 1.75
+
+
+@pytest.mark.parametrize("budget", [70, 30, 1])
+def test_the_gradient_is_the_same_in_pieces_and_recomputed(model, adapter, budget):
+    rows = random_rows(0)
+    [whole] = gradients(model, [adapter], [rows])
+    model.training_tokens, model.logit_rows = budget, 8
+    [split] = gradients(model, [adapter], [rows])
+    assert distance(split.weights, whole.weights) < 1e-5
+    assert float(split.loss) == pytest.approx(float(whole.loss), rel=1e-6)
+
+
+def test_a_step_that_runs_out_of_memory_is_retried_in_smaller_pieces(model, adapter, monkeypatch):
+    batches = [random_rows(0), random_rows(1)]
+    whole = gradients(model, [adapter, adapter], batches)
+    hidden, refused = model.hidden, []
+
+    def with_little_memory(batch, edits, recompute=False):
+        if len(batch.tokens) > 60:
+            refused.append(len(batch.tokens))
+            raise torch.OutOfMemoryError
+        return hidden(batch, edits, recompute)
+
+    monkeypatch.setattr(model, "hidden", with_little_memory)
+    retried = gradients(model, [adapter, adapter], batches)
+    assert refused
+    assert max(distance(a.weights, b.weights) for a, b in zip(retried, whole, strict=True)) < 1e-5
+
+
+def test_long_rows_match_peft(tmp_path):
+    pretrained = tiny("mistral", sliding_window=300)
+    model = Model(copy.deepcopy(pretrained))
+    adapter, rows = random_adapter(model.dims, 1), random_rows(4, count=4, longest=700)
+    assert rows.lengths.max() > 512
+    oracle = with_peft(pretrained, adapter, tmp_path)
+    (-plain_logp(oracle, rows).mean()).backward()
+    [ours] = gradients(model, [adapter], [rows])
+    assert distance(ours.weights, flat(oracle, adapter.shape, "grad")) < 1e-4
+
+
+def test_rows_in_one_batch_do_not_see_each_other(model, adapter):
+    rows = random_rows(0)
+    changed = Rows.joined([random_rows(9, count=1), rows.take(range(1, len(rows)))])
+    before, after = (Scorer(model, own)([adapter])[0].row_logp for own in (rows, changed))
+    np.testing.assert_allclose(after[1:], before[1:], atol=1e-4)
+    assert abs(after[0] - before[0]) > 0.1
+
+
+def test_runs_in_one_batch_keep_their_own_data_rate_and_clipping(model, adapter):
+    broken = Adapter(adapter.shape, adapter.weights * torch.nan)
+    runs = [
+        (adapter, AdamW(clip=0.01), 1e-3),
+        (broken, AdamW(), 1e-3),
+        (adapter, AdamW(clip=None), 5e-3),
+    ]
+    together = [Learner(model, start, settings) for start, settings, _ in runs]
+    alone = [Learner(model, start, settings) for start, settings, _ in runs]
+    rates = [rate for *_, rate in runs]
+    for step in range(3):
+        batches = [random_rows(10 * step + run) for run in range(3)]
+        figures = train_step(model, together, batches, rates)
+        assert figures[:, 0].isnan().tolist() == [False, True, False]
+        for learner, rows, rate in zip(alone, batches, rates, strict=True):
+            train_step(model, [learner], [rows], [rate])
+    for run in (0, 2):
+        moves = (learner[run].adapter.weights - adapter.weights for learner in (together, alone))
+        assert distance(*moves) < 1e-3
+
+
+def test_a_steering_vector_is_added_after_its_layers():
+    pretrained = tiny("gemma2")
+    model, rows = Model(copy.deepcopy(pretrained)), random_rows(0)
+    steering = random_adapter(model.dims, 1, Steering(first=1, last=2), size=0.5)
+    vectors = steering.weights.view(2, -1).clone().requires_grad_()
+    for layer, vector in zip(pretrained.model.layers[1:], vectors, strict=True):
+        layer.register_forward_hook(lambda _, __, output, vector=vector: output + vector)
+    (-plain_logp(pretrained, rows).mean()).backward()
+    assert distance(gradients(model, [steering], [rows])[0].weights, vectors.grad.flatten()) < 1e-4
+
+
+@pytest.mark.parametrize(("rslora", "scale"), [(False, 2), (True, 4)])
+def test_the_scale_follows_rslora(model, rslora, scale):
+    shape = Lora(rank=4, alpha=8, rslora=rslora, targets=("o",))
+    adapter = random_adapter(model.dims, 1, shape)
+    stored = unflatten(adapter.weights, shape, model.dims)["o.B"]
+    assert torch.equal(model.edits([adapter])["o.B"][0], scale * stored.mT)
+
+
+def test_an_update_below_the_rounding_of_a_bf16_weight_still_shows():
+    pretrained = tiny().to(torch.bfloat16)
+    weight = pretrained.model.layers[0].self_attn.o_proj.weight.data
+    weight[:] = 0.02
+    assert torch.equal(weight + 5e-5, weight)
+    model = Model(pretrained)
+    shape = Lora(rank=1, alpha=1, targets=("o",))
+    adapter = Adapter.fresh(shape, model.dims, 0)
+    named = unflatten(adapter.weights, shape, model.dims)
+    named["o.A"][:], named["o.B"][:] = 1, 5e-5
+    edits = {name: edit[:, 0] for name, edit in model.edits([adapter]).items()}
+    x = torch.randn(512, 48, generator=torch.Generator().manual_seed(0)).abs().bfloat16()
+    project = model.blocks[0].o
+    change = (project(x, edits).double() - project(x, {}).double()).mean()
+    assert float(change) == pytest.approx(5e-5 * float(x.double().sum(1).mean()), rel=0.2)
+
+
+def test_logits_of_a_bf16_model_are_not_rounded_to_bf16():
+    model = Model(tiny().to(torch.bfloat16))
+    hidden = 30 * torch.randn(16, 48, generator=torch.Generator().manual_seed(0)).bfloat16()
+    exact = hidden.double() @ model.head.double().T
+    assert exact.max() > 20
+    assert (model.logits(hidden) - exact).abs().max() < 1e-4
+
+
+def test_a_fresh_adapter_changes_nothing_and_scoring_changes_no_weight(model, adapter):
+    before = adapter.weights.clone()
+    fresh = Adapter.fresh(adapter.shape, model.dims, 0)
+    base, untrained, _ = Scorer(model, random_rows(0))([None, fresh, adapter])
+    np.testing.assert_allclose(base.logp, untrained.logp, atol=1e-6)
+    assert torch.equal(adapter.weights, before)
