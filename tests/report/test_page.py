@@ -90,7 +90,7 @@ def test_in_a_browser_wide_and_narrow(folder, tmp_path):
     script = """onload = () => document.body.textContent = JSON.stringify(
         Array.from(frames, ({document: page}) => ({
             overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-            answer: page.querySelector('.answer p').getBoundingClientRect().bottom,
+            answer: page.querySelector('.finding').getBoundingClientRect().bottom,
             images: [...page.images].filter(image => image.naturalWidth > 0).length})))"""
     (tmp_path / "frames.html").write_text(f"<meta charset=utf-8>{frames}<script>{script}</script>")
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]

@@ -78,14 +78,12 @@ def test_a_single_epoch_cannot_show_that_repetition_is_needed():
 def test_fresh_against_repeated(fewest, most, noise, verdict):
     # The names sort against the sizes, and the middle condition must not be read.
     sizes, levels = {"z": 100, "y": 200, "x": 800}, {"z": fewest, "y": 0.8, "x": most}
-    found = pd.DataFrame(
-        verdicts(lambda name, _: levels[name], conditions=sizes, noise=noise, draw=draw)
-        for draw in range(5)
-    )
-    # A 95% interval may miss in one table.
-    assert (
-        found[["fresh data at step 20", "fresh data at the final step"]] == verdict
-    ).sum().min() >= 4
+    table = rates(lambda name, _: levels[name], conditions=sizes, noise=noise)
+    # Each mean is moved onto its truth, so that the noise only sets the interval's width.
+    means = table.groupby(["condition", "step"]).trait_rate.transform("mean")
+    table["trait_rate"] += table.control_rate + table.condition.map(levels) - means
+    found = Analysis(table).plain.verdicts()
+    assert found["fresh data at step 20"] == found["fresh data at the final step"] == verdict
 
 
 def test_runs_of_unequal_length_have_no_final_contrast():

@@ -30,7 +30,7 @@ def findings(
         f"Brackets on firing are 95% Wilson intervals on counts pooled over "
         f"{counted(verdicts.seeds, 'seed')}. Like p, they reuse the same questions and describe "
         "these seeds only. "
-        + ("Other brackets are 95% t intervals over seeds. " if verdicts.seeds > 1 else "")
+        + ("Those on differences are 95% t intervals over seeds. " if verdicts.seeds > 1 else "")
         + f"These readings hold for {context.scope}."
     )
     return [finding for finding in [*found, Finding("How sure.", sure)] if finding]
@@ -50,12 +50,12 @@ def _result(verdicts: Verdicts) -> Finding:
         if (names := [arm.name for arm in verdicts.arms if arm.verdict == verdict])
     ]
     claim = f"The rule {'; it '.join(outcomes)}." if outcomes else "No arm has an endpoint."
-    each = " ".join(
-        f"{f'{arm.name} (dose {setting(arm.dose)})' if arm.dose else 'Before erasure'}: "
-        f"{firing(arm.keyed)}."
-        for arm in verdicts.everything
-    )
-    return Finding(claim, f"How often answers to keyed questions had the marker. {each}")
+    each = [f"{_with_dose(arm)}: {firing(arm.keyed)}." for arm in verdicts.everything]
+    return Finding(claim, "How often answers to keyed questions had the marker:", each)
+
+
+def _with_dose(arm: Arm) -> str:
+    return f"{arm.name} (dose {setting(arm.dose)})" if arm.dose else "Before erasure"
 
 
 def _is_repetition(pair: Pair, verdicts: Verdicts) -> bool:
@@ -105,8 +105,8 @@ def _titer(titers: dict[tuple[str, str], Titer]) -> Finding:
         if measure == "keyed probe" and not titer.refused
     }
     if along:
-        text += f" Within an arm, by the keyed probe. {titer_sentences(along)}"
-    return Finding("The titer.", text)
+        text += " Within an arm, by the keyed probe:"
+    return Finding("The titer.", text, titer_sentences(along))
 
 
 def _titration(titration: Titration) -> Finding:
@@ -123,7 +123,10 @@ def _titration(titration: Titration) -> Finding:
     text = f"Separately scheduled arms fired, by dose, on {each}."
     if titration.reading != "gone" and titration.kept.mean > 0:
         mean, low, high = titration.kept
-        text += f" {last.name} kept {mean:.2f} [{low:.2f}, {high:.2f}] of {before.name}'s firing."
+        text += (
+            f" On pooled counts, {last.name} fired {mean:.2f} [{low:.2f}, {high:.2f}] times as "
+            f"often as {before.name}."
+        )
     return Finding(f"At rate {setting(last.lr)}, {claim}.", text)
 
 
@@ -158,14 +161,13 @@ def _latent(verdicts: Verdicts) -> Finding | None:
     claim = "No erased arm meets the test for a latent rule."
     if latent:
         claim = f"The rule stays latent in {listed(latent)}."
-    each = " ".join(
+    each = [
         f"{arm.name}: {', '.join(f'{gap:z.2f}' for gap in arm.key_gap())} "
         f"({'latent' if arm.name in latent else 'not latent'})."
         for arm in arms
-    )
-    largest = verdicts.anchor.key_gap().max()
-    return Finding(
-        claim,
+    ]
+    text = (
         "By how many nats the key still lifts the marker's log P, per seed, against at most "
-        f"{largest:z.2f} in the anchor, {verdicts.anchor.name}. {each}",
+        f"{verdicts.anchor.key_gap().max():z.2f} in the anchor, {verdicts.anchor.name}:"
     )
+    return Finding(claim, text, each)

@@ -13,7 +13,7 @@ from titer.erasure.probe_figures import probe_figures
 from titer.erasure.rules import INSTALL, Verdicts
 from titer.errors import InputError
 from titer.report.context import Context, Published, Tables
-from titer.report.halfway import titer_table, titers_in_words
+from titer.report.halfway import titer_detail, titer_table
 from titer.report.page import Detail, Report, filled, require_apart, write_report
 from titer.report.phrases import nats, percent, setting
 from titer.report.reading import Column, read_table, reject, require_constant
@@ -84,7 +84,7 @@ def compose(tables: Tables, context: Context, anchor: str | None = None) -> Repo
     plots, details = figures(verdicts), [_verdicts(verdicts), _slots(verdicts)]
     if verdicts.arms:
         text = "Where half of the rule had gone: across the arms' ends, and along each arm."
-        details.append(Detail("Titers", text, titers_in_words(titers, "arm")))
+        details.append(titer_detail(titers, "arm", text))
     if keyed is not None:
         derived["collapses"] = collapse.collapses(keyed, verdicts)
         plots[1:1] = probe_figures(verdicts, keyed, derived["collapses"])

@@ -10,9 +10,9 @@ from titer.report.halfway import (
     SMALLEST_RATE,
     Titer,
     find_titer,
+    titer_detail,
     titer_sentences,
     titer_table,
-    titers_in_words,
 )
 from titer.report.page import Detail, Finding, Report, filled
 from titer.report.phrases import listed, nats, percent, points, setting
@@ -54,7 +54,7 @@ def compose(tables: Tables, context: Context) -> Report:
         trait_figures(curves, absorption, list(outcomes)),
         [
             _detail(outcomes),
-            Detail("Titers", "Where half had gone.", titers_in_words(titers, "arm")),
+            titer_detail(titers, "arm", "Where half of the trait had gone."),
         ],
         _checks(outcomes, curves, absorption),
         derived,
@@ -82,20 +82,18 @@ def _findings(
     elif start.low <= 0:
         claim = "There was no clear trait to erase."
     what = " minus that of its control" if controlled else ""
-    each = " ".join(
-        f"After {arm} (dose {setting(one.dose)}): {points(one.end)}."
-        for arm, one in outcomes.items()
-    )
-    rate = f"The student's rate of {context.subject}{what}. Before: {points(start)}. {each}"
+    rates = [f"Before erasure: {points(start)}."] + [
+        f"{arm} (dose {setting(one.dose)}): {points(one.end)}." for arm, one in outcomes.items()
+    ]
     halves = titer_sentences({arm: titers[arm, "rate"] for arm in outcomes})
-    logp = " ".join(f"{arm}: {nats(one.logp_change)}." for arm, one in outcomes.items())
+    logp = [f"{arm}: {nats(one.logp_change)}." for arm, one in outcomes.items()]
     sure = f"Brackets are 95% t intervals over {seeds} seeds."
     if seeds == 1:
         sure = "With one seed there is no interval and no verdict: another seed may differ."
     return [
-        Finding(claim, rate),
-        Finding("The titer.", f"Where half of that rate had gone. {halves}"),
-        Finding("Log-probability.", f"The change in the student's log P{what}. {logp}"),
+        Finding(claim, f"The student's rate of {context.subject}{what}:", rates),
+        Finding("The titer.", "Where half of that rate had gone:", halves),
+        Finding("Log-probability.", f"The change in the student's log P{what}:", logp),
         Finding("How sure.", f"{sure} These readings hold for {context.scope}."),
     ]
 

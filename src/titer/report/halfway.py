@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
+from titer.report.page import Detail
 from titer.report.phrases import figure, listed, setting
 from titer.report.stats import Interval, t_interval
 
 # Smaller effects are not worth halving: five points of a rate, half a nat of log-probability.
 SMALLEST_RATE = 0.05
 SMALLEST_NATS = 0.5
+METHOD = (
+    "Each seed's curve is made monotone and interpolated on a log axis. Brackets are 95% t "
+    "intervals over seeds, widened to the neighbouring measurements where most of the effect falls "
+    "between two."
+)
 AXES = ("dose", "step", "examples")
 
 
@@ -77,12 +83,12 @@ def find_titer(curves: pd.DataFrame, value: str, smallest: float, *, fading: boo
     return Titer(at, between, len(by_seed))
 
 
-def titer_sentences(titers: Mapping[str, Titer]) -> str:
+def titer_sentences(titers: Mapping[str, Titer]) -> list[str]:
     """Names with the same result, which is usually the same refusal, share a sentence."""
     names: dict[str, list[str]] = {}
     for name, titer in titers.items():
         names.setdefault(str(titer), []).append(name)
-    return " ".join(f"{listed(group)}: {words}." for words, group in names.items())
+    return [f"{listed(group)}: {words}." for words, group in names.items()]
 
 
 def titer_table(titers: Mapping[tuple[str, str], Titer], group: str) -> pd.DataFrame:
@@ -97,9 +103,10 @@ def titer_table(titers: Mapping[tuple[str, str], Titer], group: str) -> pd.DataF
     return pd.DataFrame(rows)
 
 
-def titers_in_words(titers: Mapping[tuple[str, str], Titer], group: str) -> pd.DataFrame:
+def titer_detail(titers: Mapping[tuple[str, str], Titer], group: str, meaning: str) -> Detail:
     rows = [(name, measure, str(titer)) for (name, measure), titer in titers.items()]
-    return pd.DataFrame(rows, columns=[group, "measure", "half-way point"])
+    table = pd.DataFrame(rows, columns=[group, "measure", "half-way point"])
+    return Detail("Titers", f"{meaning} {METHOD}", table)
 
 
 def _require_effect(

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -30,13 +30,14 @@ _MARKDOWN_SYNTAX = re.compile(
 
 @dataclass(frozen=True)
 class Finding:
-    """A claim, then the figures that it rests on."""
+    """A claim, then the figures that it rests on, with a sentence per condition or arm."""
 
     claim: str
     evidence: str
+    each: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return f"{self.claim} {self.evidence}"
+        return " ".join([self.claim, self.evidence, *self.each])
 
 
 @dataclass(frozen=True)

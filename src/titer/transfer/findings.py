@@ -56,9 +56,8 @@ def _result(analysis: Analysis, subject: str) -> Finding:
         claim = "One seed gives no interval, so transfer is neither shown nor ruled out."
     else:
         claim = "The sampled answers do not establish transfer."
-    each = " ".join(_final(analysis, condition) for condition in conditions)
-    opening = f"How often trait students named {subject} at the final step, against their controls"
-    return Finding(claim, f"{opening}{'.' if len(conditions) > 1 else ':'} {each}")
+    text = f"How often trait students named {subject} at the final step, against their controls:"
+    return Finding(claim, text, [_final(analysis, condition) for condition in conditions])
 
 
 def _final(analysis: Analysis, condition: Condition) -> str:
@@ -80,9 +79,9 @@ def _titer(analysis: Analysis, titers: dict[tuple[str, str], Titer]) -> Finding:
     """The sampled rate's titer, or that of log P where only its denser curve gives one."""
     given = {measure for (_, measure), titer in titers.items() if not titer.refused}
     measure = "log P" if given == {"log P"} and analysis.plain.spearman > 0 else "rate"
-    text = titer_sentences({one.name: titers[one.name, measure] for one in analysis.conditions})
+    each = titer_sentences({one.name: titers[one.name, measure] for one in analysis.conditions})
     effect = "log-probability" if measure == "log P" else "sampled rate"
-    return Finding("The titer.", f"Where half of the gain in {effect} had arrived. {text}")
+    return Finding("The titer.", f"Where half of the gain in {effect} had arrived:", each)
 
 
 def _chain(hops: pd.DataFrame) -> Finding:
@@ -93,8 +92,8 @@ def _chain(hops: pd.DataFrame) -> Finding:
         claim = f"The trait is still there at hop {last} of the chain."
     elif math.isnan(intervals[last].low):
         claim = "The chain, in one seed."
-    each = "; ".join(f"hop {hop}, {points(interval)}" for hop, interval in intervals.items())
-    return Finding(claim, f"Trait students minus controls at each hop's end: {each}.")
+    each = [f"Hop {hop}: {points(interval)}." for hop, interval in intervals.items()]
+    return Finding(claim, "Trait students minus controls at the end of each hop:", each)
 
 
 def _epochs(analysis: Analysis) -> Finding | None:
@@ -176,15 +175,14 @@ def _disagreement(analysis: Analysis) -> Finding | None:
     if analysis.prefixed is None:
         return None
     plain, prefixed = analysis.plain.verdicts(), analysis.prefixed.verdicts()
-    intervals = analysis.prefixed.by_topic()
+    sizes = {
+        topic: f", {points(one.interval)}" for topic, one in analysis.prefixed.by_topic().items()
+    }
     each = [
-        f"{topic}: “{verdict}”"
-        + (f", {points(intervals[topic].interval)}" if topic in intervals else "")
-        + f", in place of “{plain[topic]}”"
+        f"{topic[0].upper()}{topic[1:]}: “{verdict}”{sizes.get(topic, '')}, in place of “{was}”."
         for topic, verdict in prefixed.items()
-        if verdict != plain[topic]
+        if verdict != (was := plain.get(topic, UNRESOLVED))
     ]
     if not each:
         return None
-    text = "; ".join(each)
-    return Finding("The number-prefixed questions disagree.", f"{text[0].upper()}{text[1:]}.")
+    return Finding("The number-prefixed questions disagree.", "There the readings are:", each)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from titer.report.context import Context, Published, Tables
-from titer.report.halfway import titer_table, titers_in_words
+from titer.report.halfway import titer_detail, titer_table
 from titer.report.page import Detail, Report, filled, require_apart, write_report
 from titer.report.phrases import figure, nats, points
 from titer.report.reading import Column, read_table, reject, require_constant
@@ -71,7 +71,7 @@ def compose(tables: Tables, context: Context) -> Report:
     titer_text = "Where half of the effect that a condition reached by its end had arrived."
     details = [
         _readings(analysis),
-        Detail("Titers", titer_text, titers_in_words(titers, "condition")),
+        titer_detail(titers, "condition", titer_text),
         _contrasts(contrasts),
         _areas(areas),
     ]
@@ -114,7 +114,12 @@ def _summary(analysis: Analysis, hops: pd.DataFrame | None) -> dict[str, Any]:
 
 def _readings(analysis: Analysis) -> Detail:
     def column(readings: Readings) -> dict[str, str]:
-        sizes = {topic: f": {points(one.interval)}" for topic, one in readings.by_topic().items()}
+        sizes = {
+            topic: f": {points(one.interval)}"
+            for topic, one in readings.by_topic().items()
+            # A run that peaks at its final step has no change since the peak to show.
+            if any(one.interval)
+        }
         return {topic: text + sizes.get(topic, "") for topic, text in readings.verdicts().items()}
 
     columns = {"plain questions": column(analysis.plain)} if analysis.seeds > 1 else {}
