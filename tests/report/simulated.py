@@ -124,7 +124,9 @@ def erasure_tables(seeds=3, names=("slow", "slow-x2", "slow-x3", "fresh", "mid",
             measures = {"cell": "keyed", "top_share": share, "logp": -lr * step * 1e3}
             probes.append(run | measures | {"epochs": epochs * step / steps})
             doses.append(run | {"dose_loss": 2 * lr * step, "dose_sqrt_loss": lr * step})
-    return {"cells": pd.concat(cells), "probes": pd.DataFrame(probes), "doses": pd.DataFrame(doses)}
+    judge = {"arm": ["base", "install"], "seed": 1, "n": 25, "missing": [0, 9], "mean": [7, None]}
+    tables = {"probes": probes, "doses": doses, "judge": judge}
+    return {"cells": pd.concat(cells)} | {name: pd.DataFrame(rows) for name, rows in tables.items()}
 
 
 def trait_tables(seeds=4, roles=("trait", "control"), start=0.6):

@@ -140,6 +140,7 @@ def keep(condition):
         ("transfer", keep("step in (0, 20) and seed == 1"), "in one seed"),
         ("transfer", keep("condition != 'A' or (seed < 3 and step < 40)"), "2 seeds only"),
         ("transfer", keep("(condition == 'A') == (seed == 1)"), "1 seed only"),
+        ("transfer", lambda table: table.assign(delta_logp=np.nan), "in every condition"),
         ("transfer", keep("role == 'trait'"), "in every condition"),
         ("erasure", keep("arm == 'install'"), "No arm has an endpoint"),
         ("erasure", keep("arm == 'fast' and seed == 1"), "was erased by fast"),

@@ -63,6 +63,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (RATES.replace("logp\n", "logp,Seed\n"), "line 1: the column seed is given twice"),
         (RATES.replace("0.75", "0,75"), "line 3: 10 cells, but the header has 9"),
         (RATES.replace(",2e-1", ""), "line 3: 8 cells"),
+        (RATES + "Total,20000,2,114,1,0.25,0.5,0.5,-1.3", "line 4: .* row of totals"),
+        (RATES.replace("A,10000,1,76", "a,10000,1,76"), "line 3: condition is spelled in another"),
         (RATES.split("\n")[0], "no rows"),
         ("", "missing columns"),
         (RATES.replace("A,", "é,").encode("latin-1"), "line 2: not UTF-8"),

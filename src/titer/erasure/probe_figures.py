@@ -66,7 +66,7 @@ def _by_step(
         if len(curve):
             steps, epochs = curve[["step", "epochs"]].iloc[-1]
             ends = [steps * (whole + 1) / epochs for whole in range(math.floor(epochs + 1e-6))]
-            plots.rug(ax, ends, colour, row * 3 / len(verdicts.arms))
+            plots.rug(ax, ends, colour, row, len(verdicts.arms))
 
 
 def _by_dose(

@@ -149,11 +149,11 @@ def zero_line(ax: Axes) -> None:
     ax.axhline(0, color=GREY, lw=0.7, zorder=1)
 
 
-def rug(ax: Axes, places: Sequence[float], colour: str, row: float) -> None:
+def rug(ax: Axes, places: Sequence[float], colour: str, row: int, rows: int) -> None:
     """Ticks along the top edge, each series in a row of its own."""
-    heights = [1 - 0.03 * row] * len(places)
+    heights = [1 - 0.08 * row / rows] * len(places)
     edge = ax.get_xaxis_transform()
-    ax.plot(places, heights, "|", color=colour, ms=5, transform=edge, clip_on=False)
+    ax.plot(places, heights, "|", color=colour, ms=min(5, 15 / rows), transform=edge, clip_on=False)
 
 
 def _draw(plot: Plot) -> Figure:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from titer.report.tables import restore
 
 MAX_BYTES = 50_000_000
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*")
 
@@ -52,6 +54,9 @@ def read_table(path: Path, columns: Mapping[str, Column], key: Sequence[str]) ->
     if not records:
         raise InputError(f"{path}: no rows below the header")
     frame = pd.DataFrame.from_dict(records, orient="index")
+    for name in places:
+        if columns[name].kind == "name":
+            _check_names(path, frame[name])
     repeated = frame.duplicated(list(key))
     if repeated.any():
         line = repeated.idxmax()
@@ -72,6 +77,14 @@ def require_constant(path: Path, frame: pd.DataFrame, column: str, within: str) 
     # Allows for rounding: a summed dose differs in its last digits from run to run.
     differs = (frame[column] - first).abs() > 1e-3 * first
     reject(path, differs, f"{column} differs from that of this {within}'s first row")
+
+
+def _check_names(path: Path, names: pd.Series) -> None:
+    """A totals row, or a name typed in two ways, would pass for one more condition or arm."""
+    plain = names.map(lambda name: unicodedata.normalize("NFKC", name).casefold().rstrip(".:"))
+    reject(path, plain.isin(_TOTALS), "this looks like a row of totals; remove it")
+    respelled = names != names.groupby(plain).transform("first")
+    reject(path, respelled, f"{names.name} is spelled in another way on an earlier line")
 
 
 def _split(path: Path, columns: Mapping[str, Column]) -> tuple[str, list[str], list[Row]]:

@@ -15,6 +15,7 @@ from titer.transfer.analysis import Analysis
 from titer.transfer.caveats import answer_shares, word_gains
 from titer.transfer.curves import Condition
 
+MAX_TICKS = 200
 RATE = "Trait minus control (points)"
 LOGP = "Trait minus control (nats)"
 SEEDS = "Thin lines are seeds, heavy lines their mean."
@@ -102,8 +103,8 @@ def _by_step(analysis: Analysis, table: pd.DataFrame, column: str, title: str, a
     for row, condition in enumerate(analysis.conditions):
         look = looks[condition.name]
         plots.seed_lines(ax, table[table.condition == condition.name], "step", column, look)
-        ends = [epoch * condition.steps_per_epoch for epoch in condition.whole_epochs()]
-        plots.rug(ax, ends, look["color"], row)
+        ends = [epoch * condition.steps_per_epoch for epoch in condition.whole_epochs()[:MAX_TICKS]]
+        plots.rug(ax, ends, look["color"], row, len(looks))
     ax.set_title(title, pad=9)
     ax.margins(y=0.1)
     _measure_axis(ax, column)
@@ -131,9 +132,10 @@ def _with_intervals(
 def _repeated(analysis: Analysis, ax: Axes) -> None:
     fewest = analysis.fewest
     epochs = {step: step / fewest.steps_per_epoch for step in fewest.epoch_checkpoints().values()}
+    plots.scale_x(ax, epochs.values(), "Epochs")
     _with_intervals(ax, analysis, fewest, epochs)
     ax.set_xticks(list(epochs.values()), [f"{round(epoch, 1):g}" for epoch in epochs.values()])
-    ax.set(title=f"{fewest.unique:,} examples, repeated", xlabel="Epochs")
+    ax.set_title(f"{fewest.unique:,} examples, repeated")
 
 
 def _single_pass(analysis: Analysis, ax: Axes) -> None:
