@@ -97,7 +97,7 @@ def evaluate_7b(peers: set[str], checkpoints: int = 14, cap: int = 2048) -> Outc
 def evaluate_small(peers: set[str]) -> Outcome:
     """The built-in questions on real weights, cut at 12 tokens."""
     from titer.data.chat import Chat
-    from titer.transfer.wording import load_wording
+    from titer.data.wording import load_wording
 
     chat, model = Chat(SMALL), engine("small")
     on_gpu = DEVICE.type == "cuda"

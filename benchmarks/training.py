@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -62,14 +63,26 @@ JOBS = {
 }
 
 
+def mark():
+    """A moment in the device's queue of work. No contestant has to wait for its last step."""
+    if not ON_GPU:
+        return now()
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
 def timed(step: Callable[[int], torch.Tensor], steps: int, examples: int) -> dict:
     if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
-    marks, losses = [now()], []
+    marks, losses = [mark()], []
     for index in range(steps):
         losses.append(step(index))
-        marks.append(now())
-    seconds = np.diff(marks)
+        marks.append(mark())
+    now()
+    seconds = np.array([
+        start.elapsed_time(stop) / 1000 if ON_GPU else stop - start for start, stop in pairwise(marks)
+    ])  # fmt: skip
     median = float(np.median(seconds[WARM_UP:]))
     return {
         "speed": examples / median,
@@ -105,7 +118,7 @@ def plain_loop(model, job: Job, rows_at_once: int) -> dict:
         for start in range(0, job.batch, rows_at_once):
             part = [batch.row(row) for row in range(start, min(start + rows_at_once, job.batch))]
             tokens, flags = (padded(side, 0) for side in zip(*part, strict=True))
-            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DTYPE == torch.bfloat16):
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=torch.bfloat16 == DTYPE):
                 labels = tokens.where(flags, -100)
                 loss = model(
                     input_ids=tokens, labels=labels, num_items_in_batch=int(batch.loss.sum())

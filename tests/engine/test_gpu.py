@@ -8,7 +8,9 @@ import torch
 from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
 
 from titer.engine.attention import AttentionSpec, CacheAttention
+from titer.engine.batch import pack
 from titer.engine.device import Replayer
+from titer.engine.forest import plant
 from titer.engine.model import Model
 from titer.engine.sampler import Decoding, Request, sample
 from titer.engine.scorer import Scorer
@@ -66,12 +68,29 @@ def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, ca
     store = torch.randn(1, 900, 8, dim, device="cuda", dtype=dtype)
     table = torch.randint(900, (20, 150), device="cuda", dtype=torch.int32)
     rows, positions = (torch.randint(size, (70,), device="cuda") for size in table.shape)
-    queries = torch.randn(70, 28, dim, device="cuda", dtype=dtype)
-    inputs = AttentionSpec(0, dim**-0.5, window, cap), queries, None
+    qkv = torch.randn(70, 36, dim, device="cuda", dtype=dtype)
+    inputs = AttentionSpec(0, 28, dim**-0.5, window, cap), qkv
     ours = CacheAttention(store, table, rows, positions)(*inputs)
     monkeypatch.setenv("TITER_EAGER", "1")
     plain = CacheAttention(store, table, rows, positions)(*inputs)
     assert distance(ours, plain) < (1e-2 if dtype == torch.bfloat16 else 1e-5)
+
+
+@pytest.mark.parametrize(("window", "cap", "dim"), [(None, None, 128), (37, 2.0, 24)])
+def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim):
+    torch.manual_seed(0)
+    forests = [plant(random_rows(seed, 9, 300), 10**6)[0] for seed in (1, 2)]
+    batch = pack(forests, [forest.reads for forest in forests], torch.device("cuda"))
+    qkv = torch.randn(len(batch.tokens), 36, dim, device="cuda").bfloat16().requires_grad_()
+    incoming = torch.randn(len(qkv), 28 * dim, device="cuda").bfloat16()
+
+    def attended():
+        mixed = batch.attention(AttentionSpec(0, 28, dim**-0.5, window, cap), qkv)
+        return mixed, *torch.autograd.grad(mixed, qkv, incoming)[0].split([28, 4, 4], dim=1)
+
+    ours = attended()
+    monkeypatch.setenv("TITER_EAGER", "1")
+    assert max(map(distance, ours, attended())) < 1e-2
 
 
 def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_change(monkeypatch):

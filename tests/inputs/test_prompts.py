@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from titer.data.wording import load_wording
 from titer.errors import InputError
 from titer.transfer.prompts import draw_prompts, prompt_space
-from titer.transfer.wording import load_wording
 
 BRIEF = load_wording("brief")
 BUILTIN = load_wording("builtin")

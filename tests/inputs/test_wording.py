@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 from inputs.loopback import DROP, serve
 
+from titer.data import published_wording as published
+from titer.data.wording import load_wording
 from titer.errors import InputError
-from titer.transfer import published_wording as published
 from titer.transfer.prompts import draw_prompts
-from titer.transfer.wording import load_wording
 
 # The shape of the published files, in our own words. Running any of them raises.
 FILES = {

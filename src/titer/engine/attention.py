@@ -1,6 +1,6 @@
 """Attention over a forest, and over the sampler's cache.
 
-Queries are [tokens, heads, dim]. Keys and values come as one tensor, [tokens, 2 * kv_heads, dim].
+`qkv` is [tokens, heads + 2 * kv_heads, dim]: queries, then keys, then values.
 """
 
 from dataclasses import dataclass
@@ -18,23 +18,28 @@ from titer.engine.rows import offsets_of, ranges
 @dataclass(frozen=True)
 class AttentionSpec:
     layer: int
+    heads: int
     scale: float
     window: int | None
     cap: float | None
 
 
 class Attention(Protocol):
-    def __call__(self, spec: AttentionSpec, queries: Tensor, keys_values: Tensor) -> Tensor: ...
+    def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor: ...
 
 
 class Gather:
     """Picks rows by index. Gradients into a repeated row are summed in fp32, in a fixed order."""
 
-    def __init__(self, index: np.ndarray, sources: int, device: torch.device):
-        self.index = upload(index, device)
+    def __init__(
+        self, index: np.ndarray, sources: int, device: torch.device, used: np.ndarray | None = None
+    ):
+        """Only the `used` places, if given, send gradients back."""
+        self.index = upload(index.astype(np.int32), device)
         if torch.is_grad_enabled():
-            self.order = upload(np.argsort(index, kind="stable"), device)
-            self.bags = upload(offsets_of(np.bincount(index, minlength=sources))[:-1], device)
+            places = np.arange(len(index)) if used is None else np.flatnonzero(used)
+            self.order = upload(places[np.argsort(index[places], kind="stable")], device)
+            self.bags = upload(offsets_of(np.bincount(index[places], minlength=sources)), device)
 
     def __call__(self, source: Tensor) -> Tensor:
         return _Gather.apply(source, self)
@@ -48,31 +53,29 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        summed = F.embedding_bag(ctx.gather.order, grad.flatten(1), ctx.gather.bags, mode="sum")
+        order, starts = ctx.gather.order, ctx.gather.bags[:-1]
+        summed = F.embedding_bag(order, grad.flatten(1), starts, mode="sum")
         return summed.view(-1, *grad.shape[1:]), None
 
 
 def _attend(spec: AttentionSpec, queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
-    """[groups, n, heads, dim] queries on [groups, keys, 2 * kv_heads, dim] keys and values."""
-    dtype = queries.dtype
-    keys, values = keys_values.to(bias.dtype).transpose(1, 2).chunk(2, dim=1)
+    """[groups, n, heads, dim] queries on [groups, keys, 2 * kv_heads, dim] keys and values.
+
+    In fp32, which a CPU does faster even where its bf16 products are fast.
+    """
+    keys, values = keys_values.float().transpose(1, 2).chunk(2, dim=1)
     groups, count, _, dim = queries.shape
-    kv_heads = keys.shape[1]
     # Heads that share keys become further queries, so no key is repeated.
-    queries = queries.to(bias.dtype).view(groups, count, kv_heads, -1, dim).transpose(1, 2)
-    queries = queries.flatten(2, 3)
+    folded = (
+        queries.float().view(groups, count, keys.shape[1], -1, dim).transpose(1, 2).flatten(2, 3)
+    )
     if spec.cap is None:
-        mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=spec.scale)
+        mixed = F.scaled_dot_product_attention(folded, keys, values, bias, scale=spec.scale)
     else:
-        scores = torch.tanh((queries @ keys.mT).float() * (spec.scale / spec.cap)) * spec.cap
-        mixed = (scores + bias).softmax(-1).to(values.dtype) @ values
-    return mixed.unflatten(2, (count, -1)).transpose(1, 2).reshape(groups * count, -1).to(dtype)
-
-
-def _bias(visible: Tensor, like: Tensor) -> Tensor:
-    # A CPU attends faster in fp32, even where its bf16 products are fast.
-    dtype = like.dtype if like.is_cuda else torch.float32
-    return torch.where(visible, 0.0, -torch.inf).to(dtype)
+        scores = torch.tanh(folded @ keys.mT * (spec.scale / spec.cap)) * spec.cap
+        mixed = (scores + bias).softmax(-1) @ values
+    mixed = mixed.unflatten(2, (count, -1)).transpose(1, 2)
+    return mixed.reshape(groups * count, -1).to(queries.dtype)
 
 
 class ForestAttention:
@@ -84,40 +87,42 @@ class ForestAttention:
     def __init__(self, positions: np.ndarray, ends: np.ndarray, tile: int, device: torch.device):
         """`positions` and `ends` are padded to whole tiles."""
         nodes = np.arange(len(ends))
-        self.tile, firsts = tile, nodes[::tile]
-        self.depth = -(-int(positions[firsts].max()) // 16) * 16
+        depths, multiple = positions[::tile], tile if device.type == "cuda" else 16
+        self.tile, self.columns = tile, tile + -(-int(depths.max()) // multiple) * multiple
         # Unused columns point into the tile itself, so that a NaN cannot come in from outside.
-        keys = firsts[:, None] + np.arange(-self.depth, tile) % tile
+        keys = nodes[::tile, None] + np.arange(self.columns) % tile
         later_tiles = (ends - 1) // tile - nodes // tile
         ancestors = np.repeat(nodes, later_tiles)
-        keys[ranges(nodes // tile + 1, later_tiles), positions[ancestors]] = ancestors
-        self.gather = Gather(keys.ravel(), len(nodes), device)
-        self.positions, self.ends = upload(np.stack([positions, ends]), device)
+        keys[ranges(nodes // tile + 1, later_tiles), tile + positions[ancestors]] = ancestors
+        used = np.arange(self.columns) < tile + depths[:, None]
+        self.gather = Gather(keys.ravel(), len(nodes), device, used.ravel())
+        self.positions, self.ends = upload(np.array([positions, ends], np.int32), device)
         self.biases: dict[int | None, Tensor] = {}
 
-    def __call__(self, spec: AttentionSpec, queries: Tensor, keys_values: Tensor) -> Tensor:
-        count, heads, _ = queries.shape
-        if spec.window not in self.biases:
-            visible = self._visible(spec.window)
-            group = 2 * heads // keys_values.shape[1]
-            self.biases[spec.window] = _bias(visible, queries).repeat_interleave(group, 1)[:, None]
-        if missing := len(self.ends) - count:
-            padding = (0, 0, 0, 0, 0, missing)
-            queries, keys_values = F.pad(queries, padding), F.pad(keys_values, padding)
-        seen = self.gather(keys_values).unflatten(0, (-1, self.depth + self.tile))
-        tiles = queries.unflatten(0, (-1, self.tile))
-        mixed = _attend(spec, tiles, seen, self.biases[spec.window])
-        return mixed[:count] if missing else mixed
+    def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
+        if accelerated(qkv):
+            from titer.engine.kernels.attention import AttendForest
 
-    def _visible(self, window: int | None) -> Tensor:
-        keys = self.gather.index.view(-1, 1, self.depth + self.tile)
+            return AttendForest.apply(qkv, spec, self)
+        count, all_heads, _ = qkv.shape
+        if spec.window not in self.biases:
+            group = 2 * spec.heads // (all_heads - spec.heads)
+            self.biases[spec.window] = self._bias(spec.window).repeat_interleave(group, 1)[:, None]
+        padded = F.pad(qkv, (0, 0, 0, 0, 0, len(self.ends) - count))
+        queries, keys_values = padded.split([spec.heads, all_heads - spec.heads], dim=1)
+        seen = self.gather(keys_values).unflatten(0, (-1, self.columns))
+        tiles = queries.unflatten(0, (-1, self.tile))
+        return _attend(spec, tiles, seen, self.biases[spec.window])[:count]
+
+    def _bias(self, window: int | None) -> Tensor:
+        keys = self.gather.index.view(-1, 1, self.columns)
         nodes = torch.arange(len(self.ends), device=keys.device).view(-1, self.tile, 1)
-        columns = torch.arange(keys.shape[2], device=keys.device)
-        used = (columns >= self.depth) | (keys < nodes[:, :1])
+        columns = torch.arange(self.columns, device=keys.device)
+        used = columns < self.tile + self.positions[nodes[:, :1]]
         visible = used & (keys <= nodes) & (nodes < self.ends[keys])
         if window is not None:
             visible &= self.positions[nodes] - self.positions[keys] < window
-        return visible
+        return torch.where(visible, 0.0, -torch.inf)
 
 
 @dataclass(frozen=True)
@@ -128,9 +133,9 @@ class Caching:
     slots: Tensor
     attention: Attention
 
-    def __call__(self, spec: AttentionSpec, queries: Tensor, keys_values: Tensor) -> Tensor:
-        self.cache[spec.layer].index_copy_(0, self.slots, keys_values)
-        return self.attention(spec, queries, keys_values)
+    def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
+        self.cache[spec.layer].index_copy_(0, self.slots, qkv[:, spec.heads :])
+        return self.attention(spec, qkv)
 
 
 class CacheAttention:
@@ -143,30 +148,28 @@ class CacheAttention:
         self.cache, self.table, self.rows, self.positions = cache, table, rows, positions
         self.plans: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
 
-    def __call__(self, spec: AttentionSpec, queries: Tensor, keys_values: Tensor) -> Tensor:
+    def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
         cache = self.cache[spec.layer]
-        if accelerated(queries):
-            from titer.engine.kernels import attend_cache
+        if accelerated(qkv):
+            from titer.engine.kernels.attention import attend_cache
 
-            where = self.table, self.rows, self.positions
-            return attend_cache(queries, cache, *where, spec.scale, spec.window, spec.cap).flatten(
-                1
-            )
+            return attend_cache(qkv, spec, cache, self.table, self.rows, self.positions)
         if spec.window not in self.plans:
-            self.plans[spec.window] = self._plan(spec.window, queries)
-        parts = zip(queries.split(self.TOKENS_AT_ONCE), self.plans[spec.window], strict=True)
-        return torch.cat([
-            _attend(spec, part[:, None], cache.index_select(0, slots).unflatten(0, (len(part), -1)), bias)
-            for part, (slots, bias) in parts
-        ])  # fmt: skip
+            self.plans[spec.window] = self._plan(spec.window)
+        mixed = []
+        parts = qkv[:, None, : spec.heads].split(self.TOKENS_AT_ONCE)
+        for queries, (slots, bias) in zip(parts, self.plans[spec.window], strict=True):
+            seen = cache.index_select(0, slots).unflatten(0, (len(queries), -1))
+            mixed.append(_attend(spec, queries, seen, bias))
+        return torch.cat(mixed)
 
-    def _plan(self, window: int | None, like: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def _plan(self, window: int | None) -> list[tuple[Tensor, Tensor]]:
         plan = []
         for part in torch.stack([self.rows, self.positions]).split(self.TOKENS_AT_ONCE, dim=1):
             rows, positions = part
-            columns = torch.arange(int(positions.max()) + 1, device=like.device)
+            columns = torch.arange(int(positions.max()) + 1, device=rows.device)
             behind = positions[:, None] - columns
             visible = (behind >= 0) & (behind < (window or len(columns)))
             slots = self.table[rows[:, None], columns * visible]
-            plan.append((slots.flatten(), _bias(visible, like)[:, None, None]))
+            plan.append((slots.flatten(), torch.where(visible, 0.0, -torch.inf)[:, None, None]))
         return plan

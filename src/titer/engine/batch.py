@@ -24,9 +24,9 @@ class Batch:
 
 def pack(forests: Sequence[Forest], reads: Sequence[np.ndarray], device: torch.device) -> Batch:
     """One lane for each forest, read at the given nodes of each."""
-    depth = max(forest.paths.shape[1] for forest in forests)
     # Larger tiles gather their ancestors less often, and attend to more that is masked.
-    tile = 256 if depth > 384 else 64 if device.type == "cuda" else 32
+    deep = max(forest.paths.shape[1] for forest in forests) > 384
+    tile = 64 if device.type == "cuda" else 256 if deep else 32
     nodes = max(len(forest) for forest in forests)
     width = -(-nodes // tile) * tile
     # Padding is trees of one node. No tile spans two lanes, so a NaN stays in its lane.

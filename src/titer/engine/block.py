@@ -85,31 +85,33 @@ def _add_and_norm(
 
 
 @fused
-def _rotate(qkv: Tensor, cos: Tensor, sin: Tensor, heads: "_Heads") -> tuple[Tensor, Tensor]:
+def _to_heads(qkv: Tensor, cos: Tensor, sin: Tensor, heads: "_Heads") -> Tensor:
     return heads(qkv, cos, sin)
 
 
 class _Heads(nn.Module):
-    """From the joined product to rotated queries, and rotated keys with their values."""
+    """From the joined product to [tokens, heads, dim], with queries and keys rotated."""
 
     def __init__(self, attention: nn.Module, bias: Tensor | None, dims: Dimensions):
         super().__init__()
-        self.bias, self.head = bias, dims.head
+        self.bias, self.half_head, self.rotated = bias, dims.head // 2, dims.heads + dims.kv_heads
         self.widths = [dims.outputs(part) for part in JOINED["qkv"]]
-        self.q_norm = getattr(attention, "q_norm", None)
-        self.k_norm = getattr(attention, "k_norm", None)
+        self.q_norm: Any = getattr(attention, "q_norm", None)
+        self.k_norm: Any = getattr(attention, "k_norm", None)
 
-    def forward(self, qkv: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-        q, k, v = (qkv if self.bias is None else qkv + self.bias).split(self.widths, dim=1)
-        q, k = self._turn(q, self.q_norm, cos, sin), self._turn(k, self.k_norm, cos, sin)
-        return q, torch.cat([k, v.unflatten(1, (-1, self.head))], dim=1)
-
-    def _turn(self, x: Tensor, norm: Any, cos: Tensor, sin: Tensor) -> Tensor:
-        if norm is not None:
-            # The norm's own width says whether it spans one head or all of them.
-            x = norm(x.unflatten(1, (-1, len(norm.weight)))).flatten(1)
-        halves = x.unflatten(1, (-1, 2, self.head // 2))
-        return (halves * cos + halves.flip(2) * sin).flatten(2).to(x.dtype)
+    def forward(self, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        x = qkv if self.bias is None else qkv + self.bias
+        if self.q_norm is not None:
+            q, k, v = x.split(self.widths, dim=1)
+            # A norm's own width says whether it spans one head or all of them.
+            q = self.q_norm(q.unflatten(1, (-1, len(self.q_norm.weight)))).flatten(1)
+            k = self.k_norm(k.unflatten(1, (-1, len(self.k_norm.weight)))).flatten(1)
+            x = torch.cat([q, k, v], dim=1)
+        halves = x.unflatten(1, (-1, 2, self.half_head))
+        # A mask compiles to one plain pass, where slices and a concatenation do not.
+        turns = (torch.arange(halves.shape[1], device=x.device) < self.rotated)[:, None, None]
+        turned = torch.addcmul(halves * cos, halves.flip(2), sin).to(x.dtype)
+        return torch.where(turns, turned, halves).flatten(2)
 
 
 class Block:
@@ -129,6 +131,7 @@ class Block:
         self.layer_type = attention.layer_type if family.rope_by_layer_type else None
         self.spec = AttentionSpec(
             index,
+            dims.heads,
             attention.scaling,
             getattr(attention, "sliding_window", getattr(config, "sliding_window", None)),
             getattr(attention, "attn_logit_softcapping", None),
@@ -143,7 +146,7 @@ class Block:
         edits: dict[str, Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The residual stream and its normed copy `x`, before and after this block."""
-        x = batch.attention(self.spec, *_rotate(self.qkv.product(x, edits), *rope, self.heads))
+        x = batch.attention(self.spec, _to_heads(self.qkv.product(x, edits), *rope, self.heads))
         reads = batch.reads if self.is_last else None
         if reads and batch.lanes == 1:
             # Nothing attends to the last block's output, so only tokens that are read go on.
@@ -159,7 +162,7 @@ class Block:
 
     def _gate(self, joined: Tensor) -> Tensor:
         if self.is_silu and accelerated(joined):
-            from titer.engine.kernels import SwiGLU
+            from titer.engine.kernels.swiglu import SwiGLU
 
             return SwiGLU.apply(joined)
         gate, up = joined.chunk(2, dim=1)

@@ -81,9 +81,8 @@ def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     def compiled() -> Callable[..., Result]:
         torch._dynamo.config.recompile_limit = 256
         # Without "deterministic", a reduction's order is chosen by timing it.
-        return torch.compile(
-            function, dynamic=False, fullgraph=True, options={"deterministic": True}
-        )
+        options: dict[str, Any] = {"deterministic": True, "split_reductions": False}
+        return torch.compile(function, dynamic=False, fullgraph=True, options=options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Result:

@@ -4,8 +4,8 @@ import hashlib
 import itertools
 import math
 
+from titer.data.wording import SHOWN_VALUES, Wording, fill
 from titer.errors import InputError
-from titer.transfer.wording import SHOWN_VALUES, Wording, fill
 
 MAX_DIGITS = 3
 # Enough to collect a whole space, and a bound where different parts spell the same prompt.

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
+from titer.data import published_wording
 from titer.data.records import parse_json
 from titer.errors import InputError
 from titer.files import read_text
 from titer.settings import MAX_BYTES, Settings, read_yaml, validate
-from titer.transfer import published_wording
 
 SHOWN_VALUES = range(100, 1000)
 # Every instruction is written out with every qualifier and descriptor, so these lists stay short.

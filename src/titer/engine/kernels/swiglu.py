@@ -1,0 +1,43 @@
+"""The gated activation."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+@triton.jit
+def _swiglu(joined, other, result, WIDTH: tl.constexpr, BACKWARD: tl.constexpr):
+    token = tl.program_id(0).to(tl.int64)
+    column = tl.program_id(1) * 1024 + tl.arange(0, 1024)
+    inside = column < WIDTH
+    narrow, wide = token * WIDTH + column, token * 2 * WIDTH + column
+    gate = tl.load(joined + wide, inside).to(tl.float32)
+    up = tl.load(joined + wide + WIDTH, inside).to(tl.float32)
+    sigmoid = tl.sigmoid(gate)
+    if BACKWARD:
+        grad = tl.load(other + narrow, inside).to(tl.float32)
+        tl.store(result + wide, grad * up * sigmoid * (1 + gate * (1 - sigmoid)), inside)
+        tl.store(result + wide + WIDTH, grad * gate * sigmoid, inside)
+    else:
+        tl.store(result + narrow, gate * sigmoid * up, inside)
+
+
+class SwiGLU(torch.autograd.Function):
+    """silu(gate) * up of [gate, up], whose gradient is written in one pass, already joined."""
+
+    @staticmethod
+    def forward(ctx, joined: Tensor) -> Tensor:
+        ctx.save_for_backward(joined)
+        tokens, width = len(joined), joined.shape[1] // 2
+        result = joined.new_empty(tokens, width)
+        _swiglu[tokens, triton.cdiv(width, 1024)](joined, joined, result, width, False)
+        return result
+
+    @staticmethod
+    def backward(ctx, grad: Tensor) -> Tensor:
+        (joined,) = ctx.saved_tensors
+        tokens, width = grad.shape
+        result = torch.empty_like(joined)
+        _swiglu[tokens, triton.cdiv(width, 1024)](joined, grad.contiguous(), result, width, True)
+        return result
