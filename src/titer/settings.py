@@ -20,16 +20,22 @@ class Settings(pydantic.BaseModel):
     """An immutable group of settings. Its attribute docstrings become the reference page."""
 
     model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
     )
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
+    def _check_keys(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0)
                 raise ValueError(f"unknown key '{key}'; the nearest known key is '{nearest[0]}'")
+            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                raise ValueError(f"'{key}' cannot be yes or no; use null to leave it out")
         return given
 
 

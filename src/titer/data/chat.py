@@ -3,6 +3,7 @@
 import datetime
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -76,6 +77,13 @@ class Chat:
             for tokens, text in zip(distinct, texts, strict=True)
         }
         return [text_of[tuple(tokens)] for tokens in replies]
+
+    def spans(self, tokens: Sequence[int], loss: Sequence[bool]) -> list[tuple[str, bool]]:
+        """A row as stretches of text, each with whether it carries loss."""
+        runs = groupby(zip(tokens, loss, strict=True), key=lambda pair: pair[1])
+        return [
+            (self.decode([[token for token, _ in run]], whole=False)[0], on) for on, run in runs
+        ]
 
     def rows(self, conversations: Sequence[Conversation], loss: LossMask = "assistant") -> Rows:
         """Loss falls on each reply and its end-of-turn token, or on all tokens but the first."""

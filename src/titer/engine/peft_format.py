@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.numpy import save
+from safetensors.torch import load_file
 
 from titer.engine.adapters import Adapter, Dimensions, module_path, parameter_count, unflatten
 from titer.engine.specs import TARGETS, Lora
@@ -41,10 +42,9 @@ def save_adapter(adapter: Adapter, dims: Dimensions, folder: Path, base_model: s
         raise ValueError("PEFT has no format for steering vectors")
     named = _named(Adapter(shape, adapter.weights.cpu()), dims)
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(
-        {f"base_model.model.{dims.decoder}.{name}": part.clone() for name, part in named.items()},
-        folder / WEIGHTS,
-    )
+    tensors = {f"base_model.model.{dims.decoder}.{name}": part for name, part in named.items()}
+    # Written by Python, so that a full disk is an OSError like any other.
+    (folder / WEIGHTS).write_bytes(save({name: part.numpy() for name, part in tensors.items()}))
     modules = "|".join(module_path(target) for target in shape.targets)
     config = {
         "peft_type": "LORA",

@@ -84,7 +84,7 @@ class JudgeSettings(Settings):
 
 
 def judge_answers(
-    settings: JudgeSettings, pairs: Sequence[tuple[str, str]], cache: Path
+    settings: JudgeSettings, pairs: Sequence[tuple[str, str]], cache: Path, ask: bool = True
 ) -> list[int | None]:
     """A score for each (question, answer); None where the call failed or the reply is unreadable.
 
@@ -94,7 +94,7 @@ def judge_answers(
     prompts = [PROMPT.format(question=question, answer=answer) for question, answer in pairs]
     paths = {prompt: cache / f"{_cache_key(settings, prompt)}.json" for prompt in prompts}
     missing = {prompt: path for prompt, path in paths.items() if _cached_reply(path) is None}
-    failure = _ask_all(settings, missing) if missing else None
+    failure = _ask_all(settings, missing) if missing and ask else None
     replies = [_cached_reply(paths[prompt]) for prompt in prompts]
     if failure and all(reply is None for reply in replies):
         raise JudgeUnavailable(f"the judge {settings.model} gave no reply: {failure}")

@@ -20,6 +20,14 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     write_atomically(path, safe.rename(columns=_defuse).to_csv(index=False, lineterminator="\n"))
 
 
+def read_csv(path: Path) -> pd.DataFrame:
+    """A table that `write_csv` wrote, with its text as it was given."""
+    table = pd.read_csv(path, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(lambda cell: restore(cell) if isinstance(cell, str) else cell)
+    return table
+
+
 def restore(cell: str) -> str:
     """The text that `write_csv` was given for this cell."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -1,0 +1,3 @@
+from titer.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""How long work takes: from throughput measured in this workspace, or else from benchmarks."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import get_args
+
+from titer.runs.base import Base
+from titer.runs.store import Store
+from titer.runs.task import Activity, Work
+
+LOG = "throughput.jsonl"
+# Less than this is mostly warm-up.
+ENOUGH_SECONDS = 5
+
+# Tokens a second, as tasks count them, for a model of the given size (docs/speed.md).
+_LARGE_ON_GPU = "an H100", 6.5e9, {"train": 20e3, "score": 45e3, "generate": 42e3, "answer": 27e3}
+_SMALL_ON_GPU = (
+    "an H100",
+    1.06e8,
+    {"train": 270e3, "score": 600e3, "generate": 300e3, "answer": 300e3},
+)
+_SMALL_ON_CPU = (
+    "two CPU cores",
+    1.06e8,
+    {"train": 190, "score": 520, "generate": 480, "answer": 600},
+)
+
+
+def record_throughput(
+    store: Store, base: Base, device: str, activity: Activity, tokens: float, seconds: float
+) -> None:
+    with (store.root / LOG).open("a") as log:
+        log.write(json.dumps([base.key, device, activity, tokens, seconds]) + "\n")
+
+
+@dataclass(frozen=True)
+class Throughput:
+    tokens_per_second: dict[str, float]
+    # Where each figure comes from.
+    sources: dict[str, str]
+
+    @classmethod
+    def of(cls, store: Store, base: Base, device: str, on_gpu: bool) -> "Throughput":
+        large = base.parameters > 1e9
+        where, size, rates = _LARGE_ON_GPU if large else _SMALL_ON_GPU if on_gpu else _SMALL_ON_CPU
+        speeds = {activity: rate * size / base.parameters for activity, rate in rates.items()}
+        sources = dict.fromkeys(get_args(Activity), f"titer's benchmarks on {where}")
+        for activity, (tokens, seconds) in _measured(store, base, device).items():
+            if seconds >= ENOUGH_SECONDS:
+                speeds[activity] = tokens / seconds
+                sources[activity] = f"throughput measured in this workspace on {device}"
+        return cls(speeds, sources)
+
+    def seconds(self, work: Iterable[Work]) -> float:
+        return sum(tokens / self.tokens_per_second[activity] for activity, tokens in work)
+
+
+def _measured(store: Store, base: Base, device: str) -> dict[str, list[float]]:
+    totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    path = store.root / LOG
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            key, measured_on, activity, tokens, seconds = json.loads(line)
+        except (ValueError, TypeError):
+            continue  # A line cut short by a crash.
+        if (key, measured_on) == (base.key, device):
+            totals[activity][0] += tokens
+            totals[activity][1] += seconds
+    return totals

@@ -1,0 +1,6 @@
+extends: transfer-small
+description: A teacher that has the trait by a system prompt alone
+teacher: {kind: prompted}
+conditions:
+  C: {unique: 10000, epochs: 1}
+gate: null

@@ -1,0 +1,74 @@
+"""Studies written out with the schema's own descriptions: as a file to edit, and as a manual page."""
+
+import json
+import re
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic_core
+from pydantic.fields import FieldInfo
+
+from titer.runs.study import Study
+from titer.settings import Settings
+
+
+def _inline(value: Any) -> str:
+    """YAML on one line."""
+    value = pydantic_core.to_jsonable_python(value)
+    if isinstance(value, dict):
+        given = (
+            f"{_inline(key)}: {_inline(item)}" for key, item in value.items() if item is not None
+        )
+        return f"{{{', '.join(given)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w./-]*", value)
+    if is_plain and value.lower() not in ("yes", "no", "on", "off", "true", "false", "null"):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _group_in(annotation: Any) -> type[Settings] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(_group_in, typing.get_args(annotation))), None)
+
+
+def _about(field: FieldInfo) -> str:
+    group = _group_in(field.annotation)
+    return " ".join(filter(None, [group and group.__doc__, field.description]))
+
+
+def commented(study: Study) -> str:
+    return "\n".join(_lines(study, "")).strip() + "\n"
+
+
+def _lines(settings: Settings, indent: str) -> Iterator[str]:
+    for key, field in type(settings).model_fields.items():
+        value = getattr(settings, key)
+        is_table = isinstance(value, dict) and value
+        if not indent and (is_table or isinstance(value, Settings)):
+            yield ""
+        yield f"{indent}# {_about(field)}"
+        if isinstance(value, Settings):
+            yield f"{indent}{key}:"
+            yield from _lines(value, indent + "  ")
+        elif is_table:
+            yield f"{indent}{key}:"
+            yield from (
+                f"{indent}  {_inline(name)}: {_inline(item)}" for name, item in value.items()
+            )
+        else:
+            yield f"{indent}{key}: {_inline(value)}"
+
+
+def reference(schema: type[Settings], prefix: str = "") -> Iterator[str]:
+    """A row of a Markdown table for every key."""
+    for key, field in schema.model_fields.items():
+        group, is_table = _group_in(field.annotation), typing.get_origin(field.annotation) is dict
+        default = field.get_default(call_default_factory=True)
+        shown = "required" if field.is_required() else f"`{_inline(default)}`"
+        yield f"| `{prefix}{key}` | {'' if isinstance(default, Settings) else shown} | {_about(field)} |"
+        if group:
+            yield from reference(group, f"{prefix}{key}.{'NAME.' * is_table}")

@@ -1,0 +1,75 @@
+"""Stored measures of students and teachers, read once and put as rates and differences."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from titer.report.stats import Interval, t_interval, wilson
+from titer.runs.experiment import Student
+from titer.runs.measures import Measured
+from titer.runs.store import Store
+from titer.runs.traits import Rates, Trait
+from titer.transfer.design import Pair
+
+
+def difference(a: list[Rates], b: list[Rates]) -> Interval:
+    """Pooled a minus pooled b, with Newcombe's (1998) 95% binomial interval."""
+    (p, p_low, p_high), (q, q_low, q_high) = (
+        (hits / n, *wilson(hits, n))
+        for side in (a, b)
+        for hits, n in [(sum(one.hits for one in side), sum(one.n for one in side))]
+    )
+    below, above = math.hypot(p - p_low, q_high - q), math.hypot(p_high - p, q - q_low)
+    return Interval(p - q, p - q - below, p - q + above)
+
+
+def over_questions(a: list[Rates], b: list[Rates]) -> Interval:
+    """The same difference, with a t interval over questions."""
+    means = (np.mean([one.by_question for one in side], axis=0) for side in (a, b))
+    return t_interval(np.subtract(*means))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A pair at one step."""
+
+    trait: Rates
+    control: Rates
+    deltas: dict[str, float]
+
+    @property
+    def difference(self) -> float:
+        return self.trait.rate - self.control.rate
+
+
+class Readings:
+    """Each gives None where a result is not stored."""
+
+    def __init__(self, store: Store, trait: Trait):
+        self.store, self.trait = store, trait
+        self.rates_of = cache(self._rates_of)
+
+    def _rates_of(self, task: Measured) -> Rates:
+        return self.trait.rates(self.store.table(task))
+
+    def rates(self, student: Student, step: int) -> Rates | None:
+        task = student.measured(self.trait.answers, step)
+        return self.rates_of(task) if self.store.has(task) else None
+
+    def deltas(self, pair: Pair, step: int) -> dict[str, float] | None:
+        tasks = [student.measured(self.trait.words, step) for student in pair]
+        if not all(map(self.store.has, tasks)):
+            return None
+        trait, control = (self.trait.log_probs(self.store.table(task)) for task in tasks)
+        return {f"delta_{name}": trait[name] - control[name] for name in trait}
+
+    def outcome(self, pair: Pair, step: int | None = None) -> Outcome | None:
+        """At the last step, unless another is given."""
+        step = pair.trait.run.steps if step is None else step
+        trait, control, deltas = (
+            *(self.rates(student, step) for student in pair),
+            self.deltas(pair, step),
+        )
+        return Outcome(trait, control, deltas) if trait and control and deltas else None  # type: ignore[arg-type]
