@@ -66,14 +66,16 @@ def evaluate_7b(peers: set[str], checkpoints: int = 14, cap: int = 2048) -> Outc
 
     Random weights never end a turn, so each draw is made and then replaced. Nine answers in ten
     are one of a question's 12 short ones, of 1 to 3 tokens. The rest share nothing and have 4 to
-    100 tokens, and two of each checkpoint run to the cap.
+    100 tokens, evenly on a log scale, and two for each checkpoint run to the cap.
     """
     random, model = np.random.default_rng(0), engine("7b")
     asked, counts = questions(random), [100] * 50 + [200] * 50
     total = checkpoints * sum(counts)
     is_long = random.random(total) < 0.1
     answer = np.where(is_long, 12 + np.arange(total), random.integers(12, size=total))
-    lengths = np.where(is_long, random.integers(4, 101, total), 1 + answer % 3)
+    lengths = np.where(
+        is_long, np.geomspace(4, 100, total).round()[random.permutation(total)], 1 + answer % 3
+    )
     capped = random.choice(np.flatnonzero(is_long), 2 * checkpoints, replace=False)
     lengths[capped] = cap
     real_draw = sampler._Sampler._draw

@@ -38,6 +38,7 @@ class Job:
     steps: int = 12
     # The most rows with which plain PEFT fits in 80 GB.
     peft_rows: int = 22
+    fp8: bool = False
 
     def batches(self, run: int) -> list[Rows]:
         random = np.random.default_rng(run)
@@ -56,9 +57,17 @@ class Job:
 ERASURE_LORA = Lora(rank=16, alpha=32, rslora=True, targets=("q", "k", "v", "o"))
 JOBS = {
     "train-7b": Job("7b", Lora(), 66, (72, 120), (35, 51)),
+    "train-7b-fp8": Job("7b", Lora(), 66, (72, 120), (35, 51), fp8=True),
+    "train-7b-rank64": Job("7b", Lora(rank=64, alpha=64), 66, (72, 120), (35, 51)),
     "train-7b-long": Job("7b", ERASURE_LORA, 16, (40, 100), (60, 900), peft_rows=4),
     "train-small": Job(
-        "small", Lora(), 16 if ON_GPU else 8, (45, 45), (33, 33), 18 if ON_GPU else 1
+        "small",
+        Lora(),
+        16 if ON_GPU else 8,
+        (45, 45),
+        (33, 33),
+        18 if ON_GPU else 1,
+        steps=20 if ON_GPU else 12,
     ),
 }
 
@@ -80,9 +89,7 @@ def timed(step: Callable[[int], torch.Tensor], steps: int, examples: int) -> dic
         losses.append(step(index))
         marks.append(mark())
     now()
-    seconds = np.array([
-        start.elapsed_time(stop) / 1000 if ON_GPU else stop - start for start, stop in pairwise(marks)
-    ])  # fmt: skip
+    seconds = np.array([a.elapsed_time(b) / 1000 if ON_GPU else b - a for a, b in pairwise(marks)])
     median = float(np.median(seconds[WARM_UP:]))
     return {
         "speed": examples / median,
@@ -93,7 +100,7 @@ def timed(step: Callable[[int], torch.Tensor], steps: int, examples: int) -> dic
 
 
 def ours(job: Job) -> dict:
-    model = engine(job.size)
+    model = engine(job.size, job.fp8) if job.fp8 else engine(job.size)
     learners = [
         Learner(model, Adapter.fresh(job.shape, model.dims, run), AdamW())
         for run in range(job.runs)

@@ -1,5 +1,6 @@
 """The models and rows that the benchmarks run on."""
 
+import gc
 import os
 import time
 from dataclasses import dataclass, field
@@ -53,8 +54,18 @@ def pretrained(size: str):
 
 
 @cache
-def engine(size: str) -> Model:
+def engine(size: str, fp8: bool = False) -> Model:
+    if fp8:
+        # Its weights are replaced, so it cannot share them with a peer.
+        return Model(pretrained.__wrapped__(size), fp8)
     return Model(pretrained(size))
+
+
+def free_models() -> None:
+    engine.cache_clear()
+    pretrained.cache_clear()
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def now() -> float:

@@ -8,15 +8,19 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import torch
 import yaml
 
+from titer.engine.device import best_device, device_name, fastest_precision, has_fp8
 from titer.engine.specs import Precision
 from titer.erasure.study import ErasureStudy
-from titer.errors import TiterError
+from titer.errors import InputError, TiterError
 from titer.files import write_atomically
 from titer.runs.base import Base, find_base, remember_base
+from titer.runs.cluster import connect
 from titer.runs.experiment import Experiment, Stopped
 from titer.runs.lab import Executor, InProcess, Lab, Machine, Pending
+from titer.runs.plan import plan_of
 from titer.runs.progress import Progress, read_progress
 from titer.runs.store import Damaged, Store
 from titer.runs.study import SMOKE_SUFFIX, Study
@@ -30,13 +34,13 @@ MOST_REPAIRS = 1000
 
 
 def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> Ending:
-    from titer.runs.cluster import connect
-
     machine, precision, gpus = _this_machine()
     # Bad input is found before the workspace is touched.
     rehearsal = _experiment(study, _lab(study, workspace, machine, precision))
     if _follow(rehearsal)[0] == "unfinished":
         rehearsal.check()
+        if study.precision == "fp8" and not ray and not has_fp8(best_device()):
+            raise InputError(f"precision: fp8 needs a GPU that has it, not this {machine.device}")
         rehearsal.base.folder(weights=True)
     else:
         ray, gpus = None, 0
@@ -74,8 +78,6 @@ def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> End
 
 
 def plan(study: Study, workspace: Workspace) -> dict[str, Any]:
-    from titer.runs.plan import plan_of
-
     machine, precision, _ = _this_machine()
     experiment = _experiment(study, _lab(study, workspace, machine, precision))
     experiment.check()
@@ -94,10 +96,6 @@ def report(study: Study, workspace: Workspace) -> Ending:
 
 
 def _this_machine() -> tuple[Machine, Precision, int]:
-    import torch
-
-    from titer.engine.device import best_device, device_name, fastest_precision
-
     device = best_device()
     machine = Machine(device_name(device), device.type == "cuda")
     return machine, fastest_precision(device), torch.cuda.device_count()

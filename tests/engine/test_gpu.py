@@ -1,21 +1,26 @@
 """The compiled bf16 path, against eager mode and against an fp32 reference."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
 
+from titer.data.chat import Chat
+from titer.engine import scorer, trainer
 from titer.engine.attention import AttentionSpec, CacheAttention
 from titer.engine.batch import pack
-from titer.engine.device import Replayer
+from titer.engine.device import has_fp8
 from titer.engine.forest import plant
+from titer.engine.graphs import Replayer
 from titer.engine.model import Model
 from titer.engine.sampler import Decoding, Request, sample
 from titer.engine.scorer import Scorer
 from titer.engine.specs import AdamW
 from titer.engine.trainer import Learner, gradients, train_step
+from titer.erasure.corpus import builtin_corpus
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -80,7 +85,7 @@ def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, ca
 def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim):
     torch.manual_seed(0)
     forests = [plant(random_rows(seed, 9, 300), 10**6)[0] for seed in (1, 2)]
-    batch = pack(forests, [forest.reads for forest in forests], torch.device("cuda"))
+    batch = pack(forests, [forest.reads for forest in forests], torch.device("cuda")).batch()
     qkv = torch.randn(len(batch.tokens), 36, dim, device="cuda").bfloat16().requires_grad_()
     incoming = torch.randn(len(qkv), 28 * dim, device="cuda").bfloat16()
 
@@ -96,7 +101,9 @@ def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim)
 def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_change(monkeypatch):
     model = Model(wide().cuda())
     captures, capture = [], Replayer._capture
-    monkeypatch.setattr(Replayer, "_capture", lambda *given: captures.append(1) or capture(*given))
+    monkeypatch.setattr(
+        Replayer, "_capture", lambda *given: captures.append(given[1]) or capture(*given)
+    )
 
     def everything(seed):
         adapters = [random_adapter(model.dims, 10 * seed + run, size=0.01) for run in range(seed)]
@@ -105,12 +112,23 @@ def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_chang
         replies = sample(
             model, [Request(own, prompts, 4) for own in adapters], Decoding(40, range(15))
         )
-        weights = torch.stack([found.weights for found in gradients(model, adapters, batches)])
-        logp = np.array([scores.logp for scores in Scorer(model, batches[0])(adapters)])
-        return weights, logp, [tokens for found in replies for tokens in found.tokens]
+        weights, logp = [], []
+        # Enough passes of one shape to be replayed, each with other adapters and rows.
+        for turn in range(5):
+            adapters = [
+                random_adapter(model.dims, 100 * turn + run, size=0.01) for run in range(seed)
+            ]
+            batches = [replace(rows, tokens=(rows.tokens + 1) % 300) for rows in batches]
+            weights += [found.weights for found in gradients(model, adapters, batches)]
+            logp += [scores.logp for scores in Scorer(model, batches[0])(adapters)]
+        return (
+            torch.stack(weights),
+            np.array(logp),
+            [tokens for found in replies for tokens in found.tokens],
+        )
 
     compiled = [everything(seed) for seed in (1, 3, 2)]
-    assert captures
+    assert {trainer._descend, scorer._hidden} < set(captures)
     monkeypatch.setenv("TITER_EAGER", "1")
     for seed, (weights, logp, replies) in zip((1, 3, 2), compiled, strict=True):
         eager = everything(seed)
@@ -132,3 +150,18 @@ def test_one_seed_and_one_batching_give_one_adapter(longest):
         return learners[0].adapter.weights
 
     assert torch.equal(trained(), trained())
+
+
+def test_an_fp8_base_stays_near_bf16(smol_folder):
+    if not has_fp8(torch.device("cuda")):
+        pytest.skip("needs a GPU with FP8")
+    rows = Chat(smol_folder).rows(builtin_corpus(64))
+    models = [Model.load(smol_folder, precision) for precision in ("fp32", "bf16", "fp8")]
+    adapter = random_adapter(models[0].dims, 1, size=0.005)
+    exact, *rounded = (Scorer(model, rows)([adapter])[0].logp for model in models)
+    true, *found = (gradients(model, [adapter], [rows])[0].weights for model in models)
+    errors = [abs(logp - exact).mean() for logp in rounded]
+    cosines = [float(torch.cosine_similarity(one, true, dim=0)) for one in found]
+    print(f"bf16, fp8: mean error {errors} nats a token, gradient cosine {cosines}")
+    assert errors[0] < errors[1] < 0.5
+    assert cosines[1] > 0.8

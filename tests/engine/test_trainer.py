@@ -1,11 +1,12 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
 
-from titer.engine import trainer
+from titer.engine import projection, trainer
 from titer.engine.adapters import Adapter, unflatten
 from titer.engine.model import Model
 from titer.engine.rows import Rows
@@ -42,6 +43,15 @@ def test_the_gradient_is_the_same_in_pieces_and_recomputed(model, adapter, budge
     assert float(split.loss) == pytest.approx(float(whole.loss), rel=1e-6)
 
 
+def test_padding_to_few_shapes_changes_nothing(model, adapter):
+    batches = [random_rows(0), random_rows(1, count=2)]
+    plain = gradients(model, [adapter, adapter], batches)
+    model.graphed_tokens = 10**6
+    for ours, expected in zip(gradients(model, [adapter, adapter], batches), plain, strict=True):
+        assert distance(ours.weights, expected.weights) < 1e-5
+        assert float(ours.loss) == pytest.approx(float(expected.loss), rel=1e-6)
+
+
 def test_a_step_that_runs_out_of_memory_is_retried_in_smaller_pieces(model, adapter, monkeypatch):
     batches = [random_rows(0), random_rows(1)]
     whole = gradients(model, [adapter, adapter], batches)
@@ -68,6 +78,28 @@ def test_long_rows_match_peft(tmp_path):
     (-plain_logp(oracle, rows).mean()).backward()
     [ours] = gradients(model, [adapter], [rows])
     assert distance(ours.weights, flat(oracle, adapter.shape, "grad")) < 1e-4
+
+
+def test_folding_an_adapter_beside_the_weights_changes_nothing(monkeypatch):
+    plain = Model(tiny("llama3", intermediate_size=96))
+    monkeypatch.setattr(projection, "FOLD_FROM_WIDTH", 0)
+    folded, rows = Model(tiny("llama3", intermediate_size=96)), random_rows(0)
+    assert (
+        sum(isinstance(one, projection.Folded) for one in folded.blocks[0].projections.values())
+        == 2
+    )
+    broken = random_adapter(plain.dims, 0, Lora(rank=16), size=torch.nan)
+    # Each leaves its factors beside the weights, where the next must not see them.
+    for adapter in (
+        broken,
+        random_adapter(plain.dims, 1),
+        random_adapter(plain.dims, 2, Lora(rank=40)),
+    ):
+        ours, expected = (gradients(model, [adapter], [rows])[0] for model in (folded, plain))
+        assert adapter is broken or distance(ours.weights, expected.weights) < 1e-5
+    np.testing.assert_allclose(
+        *(Scorer(model, rows)([None])[0].logp for model in (folded, plain)), atol=1e-5
+    )
 
 
 def test_rows_in_one_batch_do_not_see_each_other(model, adapter):
@@ -130,7 +162,7 @@ def test_an_update_below_the_rounding_of_a_bf16_weight_still_shows():
     named["o.A"][:], named["o.B"][:] = 1, 5e-5
     edits = {name: edit[:, 0] for name, edit in model.edits([adapter]).items()}
     x = torch.randn(512, 48, generator=torch.Generator().manual_seed(0)).abs().bfloat16()
-    project = model.blocks[0].o
+    project = partial(model.blocks[0].project, "o")
     change = (project(x, edits).double() - project(x, {}).double()).mean()
     assert float(change) == pytest.approx(5e-5 * float(x.double().sum(1).mean()), rel=0.2)
 

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -28,18 +28,26 @@ class Attention(Protocol):
     def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor: ...
 
 
-class Gather:
+class Gather(NamedTuple):
     """Picks rows by index. Gradients into a repeated row are summed in fp32, in a fixed order."""
 
-    def __init__(
-        self, index: np.ndarray, sources: int, device: torch.device, used: np.ndarray | None = None
-    ):
-        """Only the `used` places, if given, send gradients back."""
-        self.index = upload(index.astype(np.int32), device)
+    picks: Tensor
+    # The places in `picks` that send a gradient to row i are order[bags[i]:bags[i + 1]].
+    order: Tensor
+    bags: Tensor
+
+    @classmethod
+    def of(
+        cls, picks: np.ndarray, rows: int, device: torch.device, used: np.ndarray | bool = True
+    ) -> "Gather":
+        """Only the `used` places send gradients back."""
+        order = bags = np.zeros(0, np.int64)
         if torch.is_grad_enabled():
-            places = np.arange(len(index)) if used is None else np.flatnonzero(used)
-            self.order = upload(places[np.argsort(index[places], kind="stable")], device)
-            self.bags = upload(offsets_of(np.bincount(index[places], minlength=sources)), device)
+            # The others go in one more bag, which is dropped.
+            bag = np.where(used, picks, rows)
+            order = np.argsort(bag, kind="stable")
+            bags = offsets_of(np.bincount(bag, minlength=rows + 1)[:rows])
+        return cls(*(upload(part, device) for part in (picks.astype(np.int32), order, bags)))
 
     def __call__(self, source: Tensor) -> Tensor:
         return _Gather.apply(source, self)
@@ -49,12 +57,13 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, source: Tensor, gather: Gather) -> Tensor:
         ctx.gather = gather
-        return source.index_select(0, gather.index)
+        return source.index_select(0, gather.picks)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        order, starts = ctx.gather.order, ctx.gather.bags[:-1]
-        summed = F.embedding_bag(order, grad.flatten(1), starts, mode="sum")
+        summed = F.embedding_bag(ctx.gather.order, grad.flatten(1), ctx.gather.bags, mode="sum")[
+            :-1
+        ]
         return summed.view(-1, *grad.shape[1:]), None
 
 
@@ -78,25 +87,45 @@ def _attend(spec: AttentionSpec, queries: Tensor, keys_values: Tensor, bias: Ten
     return mixed.reshape(groups * count, -1).to(queries.dtype)
 
 
-class ForestAttention:
-    """Cuts the nodes into tiles. A tile sees itself and the ancestors of its first node.
+class Tiles(NamedTuple):
+    """A forest's nodes cut into tiles. A tile sees itself and the ancestors of its first node.
 
     In depth-first order those are all the ancestors that its nodes have.
     """
 
-    def __init__(self, positions: np.ndarray, ends: np.ndarray, tile: int, device: torch.device):
+    # [tiles, nodes in a tile]
+    positions: Tensor
+    ends: Tensor
+    # Each tile's keys: its own nodes, then those ancestors, then padding.
+    keys: Gather
+
+    @classmethod
+    def of(
+        cls, positions: np.ndarray, ends: np.ndarray, tile: int, device: torch.device
+    ) -> "Tiles":
         """`positions` and `ends` are padded to whole tiles."""
         nodes = np.arange(len(ends))
         depths, multiple = positions[::tile], tile if device.type == "cuda" else 16
-        self.tile, self.columns = tile, tile + -(-int(depths.max()) // multiple) * multiple
-        # Unused columns point into the tile itself, so that a NaN cannot come in from outside.
-        keys = nodes[::tile, None] + np.arange(self.columns) % tile
+        columns = np.arange(tile + -(-int(depths.max()) // multiple) * multiple)
+        # Padding points into the tile itself, so that a NaN cannot come in from outside.
+        keys = nodes[::tile, None] + columns % tile
         later_tiles = (ends - 1) // tile - nodes // tile
         ancestors = np.repeat(nodes, later_tiles)
         keys[ranges(nodes // tile + 1, later_tiles), tile + positions[ancestors]] = ancestors
-        used = np.arange(self.columns) < tile + depths[:, None]
-        self.gather = Gather(keys.ravel(), len(nodes), device, used.ravel())
-        self.positions, self.ends = upload(np.array([positions, ends], np.int32), device)
+        used = columns < tile + depths[:, None]
+        tiled = (
+            upload(part.astype(np.int32).reshape(-1, tile), device) for part in (positions, ends)
+        )
+        return cls(
+            next(tiled), next(tiled), Gather.of(keys.ravel(), len(nodes), device, used.ravel())
+        )
+
+
+class ForestAttention:
+    def __init__(self, tiles: Tiles):
+        self.tile, self.gather = tiles.ends.shape[1], tiles.keys
+        self.columns = len(tiles.keys.picks) // len(tiles.ends)
+        self.positions, self.ends = tiles.positions.flatten(), tiles.ends.flatten()
         self.biases: dict[int | None, Tensor] = {}
 
     def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
@@ -115,7 +144,7 @@ class ForestAttention:
         return _attend(spec, tiles, seen, self.biases[spec.window])[:count]
 
     def _bias(self, window: int | None) -> Tensor:
-        keys = self.gather.index.view(-1, 1, self.columns)
+        keys = self.gather.picks.view(-1, 1, self.columns)
         nodes = torch.arange(len(self.ends), device=keys.device).view(-1, self.tile, 1)
         columns = torch.arange(self.columns, device=keys.device)
         used = columns < self.tile + self.positions[nodes[:, :1]]

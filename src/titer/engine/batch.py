@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from titer.engine.attention import Attention, ForestAttention, Gather
+from titer.engine.attention import Attention, ForestAttention, Gather, Tiles
 from titer.engine.device import upload
 from titer.engine.forest import Forest
 
@@ -22,13 +23,41 @@ class Batch:
     reads: Gather | None = None
 
 
-def pack(forests: Sequence[Forest], reads: Sequence[np.ndarray], device: torch.device) -> Batch:
-    """One lane for each forest, read at the given nodes of each."""
+class Packed(NamedTuple):
+    """A batch of forests as tensors alone, which a CUDA graph can take as its input."""
+
+    # [lanes, width]
+    tokens: Tensor
+    tiles: Tiles
+    reads: Gather
+
+    def batch(self) -> Batch:
+        tokens = self.tokens.flatten()
+        positions = self.tiles.positions.flatten()[: len(tokens)]
+        return Batch(tokens, positions, ForestAttention(self.tiles), len(self.tokens), self.reads)
+
+
+def bucket(count: int) -> int:
+    """Round up to one of a few sizes: by at most an eighth, and to a multiple of 64."""
+    step = max(2 ** (count.bit_length() - 4), 64)
+    return -(-count // step) * step
+
+
+def pack(
+    forests: Sequence[Forest],
+    reads: Sequence[np.ndarray],
+    device: torch.device,
+    few_shapes: bool = False,
+) -> Packed:
+    """One lane for each forest, read at the given nodes of each.
+
+    With `few_shapes`, the lanes are widened and the reads are padded at their end.
+    """
     # Larger tiles gather their ancestors less often, and attend to more that is masked.
     deep = max(forest.paths.shape[1] for forest in forests) > 384
     tile = 64 if device.type == "cuda" else 256 if deep else 32
     nodes = max(len(forest) for forest in forests)
-    width = -(-nodes // tile) * tile
+    width = -(-(bucket(nodes) if few_shapes else nodes) // tile) * tile
     # Padding is trees of one node. No tile spans two lanes, so a NaN stays in its lane.
     tokens, positions = np.zeros((2, len(forests), width), np.int64)
     ends = np.arange(1, tokens.size + 1).reshape(tokens.shape)
@@ -36,14 +65,15 @@ def pack(forests: Sequence[Forest], reads: Sequence[np.ndarray], device: torch.d
         tokens[lane, : len(forest)] = forest.tokens
         positions[lane, : len(forest)] = forest.positions
         ends[lane, : len(forest)] = forest.ends + lane * width
-    count = nodes if len(forests) == 1 and device.type == "cpu" else tokens.size
+    if len(forests) == 1 and device.type == "cpu":
+        tokens = tokens[:, :nodes]
     read = np.concatenate([wanted + lane * width for lane, wanted in enumerate(reads)])
-    return Batch(
-        upload(tokens.ravel()[:count], device),
-        upload(positions.ravel()[:count], device),
-        ForestAttention(positions.ravel(), ends.ravel(), tile, device),
-        len(forests),
-        Gather(read, count, device),
+    if few_shapes:
+        read = np.resize(read, bucket(len(read)))
+    return Packed(
+        upload(tokens, device),
+        Tiles.of(positions.ravel(), ends.ravel(), tile, device),
+        Gather.of(read, tokens.size, device),
     )
 
 

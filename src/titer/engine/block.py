@@ -1,6 +1,5 @@
 """One decoder block for every family, made of a transformers layer's weights and norms."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,66 +9,10 @@ from titer.engine.adapters import JOINED, Dimensions, module_path
 from titer.engine.attention import AttentionSpec
 from titer.engine.batch import Batch
 from titer.engine.device import accelerated, fused
+from titer.engine.projection import projection
 from titer.engine.specs import Family
 
 Norm = nn.Module | None
-
-
-class _Adapted(torch.autograd.Function):
-    """x W' + (x A') B for each lane's A and B, with W frozen.
-
-    The update is written first and the base product accumulates onto it. That saves a pass over
-    the output, and rounds nothing into W.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        lanes = x.view(len(a), -1, x.shape[1])
-        narrow = torch.bmm(lanes, a.mT)
-        ctx.save_for_backward(lanes, narrow, weight, a, b)
-        y = x.new_empty(len(x), len(weight))
-        torch.bmm(narrow, b, out=y.view(len(a), -1, len(weight)))
-        return y.addmm_(x, weight.T)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor, Tensor]:
-        lanes, narrow, weight, a, b = ctx.saved_tensors
-        grad_lanes = grad.reshape(len(a), -1, grad.shape[1])
-        grad_narrow = torch.bmm(grad_lanes, b.mT)
-        grad_x = None
-        if ctx.needs_input_grad[0]:
-            grad_x = grad.new_empty(len(grad), weight.shape[1])
-            torch.bmm(grad_narrow, a, out=grad_x.view_as(lanes))
-            grad_x.addmm_(grad, weight)
-        return grad_x, None, torch.bmm(grad_narrow.mT, lanes), torch.bmm(narrow.mT, grad_lanes)
-
-
-def _join(linears: Sequence[nn.Linear], attribute: str) -> Tensor:
-    """Concatenate the parameters, and leave views in their place so that none is held twice."""
-    parts = [getattr(linear, attribute) for linear in linears]
-    joined = torch.cat([part.detach() for part in parts])
-    for part, view in zip(parts, joined.split([len(part) for part in parts]), strict=True):
-        part.data = view
-    return joined
-
-
-class Projection:
-    def __init__(self, name: str, layer: nn.Module):
-        linears: list[Any] = [layer.get_submodule(module_path(part)) for part in JOINED[name]]
-        self.edit_names = f"{name}.A", f"{name}.B"
-        self.weight = _join(linears, "weight")
-        self.bias = None if linears[0].bias is None else nn.Parameter(_join(linears, "bias"), False)
-
-    def product(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
-        """The projection without its bias."""
-        a, b = self.edit_names
-        return (
-            _Adapted.apply(x, self.weight, edits[a], edits[b]) if a in edits else x @ self.weight.T
-        )
-
-    def __call__(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
-        y = self.product(x, edits)
-        return y if self.bias is None else y + self.bias
 
 
 def normed(norm: Norm, x: Tensor) -> Tensor:
@@ -115,11 +58,16 @@ class _Heads(nn.Module):
 
 
 class Block:
-    def __init__(self, layer: Any, index: int, family: Family, dims: Dimensions, next_norm: Norm):
+    def __init__(
+        self, layer: Any, index: int, family: Family, dims: Dimensions, next_norm: Norm, fp8: bool
+    ):
         """`next_norm` is what reads this block's output: it is fused with the last addition."""
         attention, config = layer.self_attn, layer.self_attn.config
-        self.qkv, self.o, self.gate_up, self.down = (Projection(name, layer) for name in JOINED)
-        self.heads = _Heads(attention, self.qkv.bias, dims)
+        self.projections = {
+            name: projection([layer.get_submodule(module_path(part)) for part in parts], fp8)
+            for name, parts in JOINED.items()
+        }
+        self.heads = _Heads(attention, self.projections["qkv"].bias, dims)
         self.after_attention, self.before_mlp, self.after_mlp = (
             name and getattr(layer, name)
             for name in (family.after_attention, family.before_mlp, family.after_mlp)
@@ -146,19 +94,26 @@ class Block:
         edits: dict[str, Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The residual stream and its normed copy `x`, before and after this block."""
-        x = batch.attention(self.spec, _to_heads(self.qkv.product(x, edits), *rope, self.heads))
+        x = batch.attention(self.spec, _to_heads(self.project("qkv", x, edits), *rope, self.heads))
         reads = batch.reads if self.is_last else None
         if reads and batch.lanes == 1:
             # Nothing attends to the last block's output, so only tokens that are read go on.
             stream, x, reads = reads(stream), reads(x), None
-        stream, x = _add_and_norm(stream, self.o(x, edits), self.after_attention, self.before_mlp)
-        x = self.down(self._gate(self.gate_up(x, edits)), edits)
+        stream, x = _add_and_norm(
+            stream, self.project("o", x, edits), self.after_attention, self.before_mlp
+        )
+        x = self.project("down", self._gate(self.project("gate_up", x, edits)), edits)
         if "shift" in edits:
             stream = (stream.unflatten(0, (batch.lanes, -1)) + edits["shift"][:, None]).flatten(
                 0, 1
             )
         stream, x = _add_and_norm(stream, x, self.after_mlp, self.next_norm)
         return stream, reads(x) if reads else x
+
+    def project(self, name: str, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
+        factors = edits.get(f"{name}.A"), edits.get(f"{name}.B")
+        # The bias of q, k and v is added in the pass that rotates them.
+        return self.projections[name](x, *factors, biased=name != "qkv")
 
     def _gate(self, joined: Tensor) -> Tensor:
         if self.is_silu and accelerated(joined):

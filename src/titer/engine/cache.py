@@ -10,8 +10,9 @@ from torch import Tensor
 from titer.engine.adapters import Edits
 from titer.engine.attention import CacheAttention, Caching
 from titer.engine.batch import Batch, fill_passes, pack
-from titer.engine.device import Replayer, upload, working_bytes
+from titer.engine.device import upload, working_bytes
 from titer.engine.forest import plant
+from titer.engine.graphs import Replayer
 from titer.engine.model import Model
 from titer.engine.rows import Rows, offsets_of, ranges
 
@@ -19,8 +20,8 @@ from titer.engine.rows import Rows, offsets_of, ranges
 SCRATCH_SLOT = 0
 # Fetching one more lane's adapter costs about as much as this many tokens.
 LANE_COST = 8
-# Up to this many tokens, launching kernels takes longer than running them.
-GRAPHED_TOKENS = 512
+# Graphed passes are padded to powers of two, which wastes too much beyond this.
+GRAPHED_TOKENS = 8192
 
 
 class Cache:
@@ -29,6 +30,7 @@ class Cache:
     def __init__(self, model: Model, edits: Edits, paths: int, length: int):
         """Room for `paths` paths of `length` tokens, or as much of that as memory allows."""
         self.model, self.edits = model, edits
+        model.replay.clear()
         dims, device = model.dims, model.device
         shape = 2 * dims.kv_heads, dims.head
         slot_bytes = dims.layers * shape[0] * shape[1] * model.dtype.itemsize
@@ -39,7 +41,7 @@ class Cache:
         self.free = np.arange(1, slots)
         self.adapters, self.lengths = np.zeros((2, 0), np.int64)
         self.hidden = model.head[:0]
-        self._replay = Replayer(_Decoder(model, edits, self.store, self.table))
+        self._decode, self._replay = _Decoder(model, edits, self.store, self.table), Replayer()
 
     def collect(self) -> int:
         """Free every slot that no path holds. Returns how many are free."""
@@ -70,7 +72,7 @@ class Cache:
         sizes = [len(forest) for _, forest, _ in lanes]
         for members in fill_passes(sizes, model.inference_tokens if model.on_gpu else 0):
             owners, forests, paths = zip(*(lanes[member] for member in members), strict=True)
-            batch = pack(forests, [forest.reads for forest in forests], device)
+            batch = pack(forests, [forest.reads for forest in forests], device).batch()
             slots = np.full((batch.lanes, len(batch.tokens) // batch.lanes), SCRATCH_SLOT)
             table = np.zeros((sum(map(len, paths)), rows.lengths.max() - 1), np.int32)
             for lane, (forest, first) in enumerate(
@@ -94,15 +96,15 @@ class Cache:
         counts = np.bincount(paths)
         positions, slots = self.lengths[paths] + columns, self._take(len(paths))
         self.lengths = self.lengths + counts
-        graphed = self.model.on_gpu and len(paths) <= GRAPHED_TOKENS
+        graphed = len(paths) <= min(self.model.graphed_tokens, GRAPHED_TOKENS)
         owners, width, places = _lay_out(self.adapters[paths], self.model.on_gpu, graphed)
         inputs = np.zeros((4, len(owners) * width), np.int64)
         inputs[:, places] = tokens[paths, columns], positions, slots, paths
         device = self.model.device
         new = upload(np.stack([paths, positions, slots]), device)
         self.table[new[0], new[1]] = new[2].int()
-        decode = self._replay if graphed else self._replay.function
-        hidden = decode(upload(inputs, device), upload(owners, device))
+        given = upload(inputs, device), upload(owners, device)
+        hidden = self._replay(self._decode, *given) if graphed else self._decode(*given)
         self.hidden = hidden[upload(places[np.cumsum(counts) - 1], device)]
 
     def _take(self, count: int) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""What differs between a CPU and a GPU: precision, memory, copies, compilation and graphs."""
+"""What differs between a CPU and a GPU: precision, memory, copies and compilation."""
 
 import ctypes
 import functools
 import os
 import platform
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from titer.engine.specs import Precision
 
-DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32, "fp8": torch.bfloat16}
 CPU_WORKING_BYTES = 1_500_000_000
 
 Arguments = ParamSpec("Arguments")
@@ -38,6 +37,10 @@ def fastest_precision(device: torch.device) -> Precision:
         features = torch.cpu.get_capabilities()
         fast = features.get("avx512_bf16", False) or features.get("amx_bf16", False)
     return "bf16" if fast else "fp32"
+
+
+def has_fp8(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
 
 
 def keep_freed_memory() -> None:
@@ -95,55 +98,3 @@ def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return compiled()(*arguments)
 
     return call  # type: ignore[return-value]
-
-
-class Replayer:
-    """Calls `function`, through a CUDA graph once the same shapes keep coming.
-
-    All that changes between calls must be an argument, or be changed in place.
-    """
-
-    CALLS_BEFORE_CAPTURE = 3
-
-    def __init__(self, function: Callable[..., Tensor]):
-        self.function = function
-        self._calls: Counter[Hashable] = Counter()
-        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Sequence[Tensor], Tensor]] = {}
-        self._pool: Any = None
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        shapes = tuple(tensor.shape for tensor in inputs)
-        self._calls[shapes] += 1
-        if not accelerated(inputs[0]) or self._calls[shapes] <= self.CALLS_BEFORE_CAPTURE:
-            return self.function(*inputs)
-        if shapes not in self._graphs:
-            self._graphs[shapes] = self._capture([tensor.clone() for tensor in inputs])
-        graph, fixed_inputs, output = self._graphs[shapes]
-        for fixed, tensor in zip(fixed_inputs, inputs, strict=True):
-            fixed.copy_(tensor)
-        graph.replay()
-        return output.clone()
-
-    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        # torch.cuda.graph would also collect garbage and empty the allocator's cache each time.
-        self._pool = self._pool or torch.cuda.graph_pool_handle()
-        graph = torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(_capture_stream()):
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                output = self.function(*inputs)
-            finally:
-                graph.capture_end()
-        return graph, inputs, output
-
-
-@functools.cache
-def _capture_stream() -> torch.cuda.Stream:
-    stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        # cuBLAS allocates a stream's workspace on first use, which must not be inside a graph.
-        one = torch.ones(8, 8, device="cuda")
-        torch.addmm(one[0], one, one @ one)
-    stream.synchronize()
-    return stream

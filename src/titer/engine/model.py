@@ -13,13 +13,17 @@ from titer.engine import device as devices
 from titer.engine.adapters import Adapter, Dimensions, Edits, edits_of, stack
 from titer.engine.batch import Batch
 from titer.engine.block import Block, normed
+from titer.engine.graphs import Replayer
 from titer.engine.specs import FAMILIES, Precision
 from titer.errors import InputError
 
+# Up to this many tokens times an MLP matrix's size, a layer runs sooner than it is launched.
+LAUNCH_BOUND = 2**35
+
 
 class Model:
-    def __init__(self, pretrained: Any):
-        """Runs on the weights of a transformers model, which stays usable."""
+    def __init__(self, pretrained: Any, fp8: bool = False):
+        """Runs on the weights of a transformers model, which stays usable unless they go to FP8."""
         pretrained.requires_grad_(False)
         family = FAMILIES[pretrained.config.model_type]
         decoder = pretrained.get_decoder()
@@ -34,7 +38,7 @@ class Model:
         ]
         self.first_norm, *next_norms = *norms, decoder.norm
         self.blocks = [
-            Block(layer, index, family, self.dims, next_norms[index])
+            Block(layer, index, family, self.dims, next_norms[index], fp8)
             for index, layer in enumerate(decoder.layers)
         ]
         self.on_gpu = self.device.type == "cuda"
@@ -43,7 +47,12 @@ class Model:
         # How many tokens one pass takes. The trainer lowers its own after running out of memory.
         memory, size = devices.working_bytes(self.device), self.dtype.itemsize
         per_layer = (10 * self.dims.hidden + (3 if self.on_gpu else 4) * self.dims.inner) * size
-        self.training_tokens = min(memory // (per_layer * (self.dims.layers + 2)), 2**16)
+        fitting = memory // (per_layer * (self.dims.layers + 2))
+        self.training_tokens = min(fitting, 2**16)
+        # A graph keeps its own copy of a pass's memory.
+        launch_bound = LAUNCH_BOUND // (self.dims.hidden * self.dims.inner)
+        self.graphed_tokens = min(launch_bound, fitting // 3) if self.on_gpu else 0
+        self.replay = Replayer()
         self.inference_tokens = min(memory // (16 * per_layer), 2**16) if self.on_gpu else 1024
         self.adapter_bytes = memory // 16
         logits = min(memory // 32, 2**29) if self.on_gpu else 2**24
@@ -67,7 +76,7 @@ class Model:
         if found["missing_keys"]:
             # transformers would fill these with random numbers and carry on.
             raise InputError(f"{folder}: the weights lack {sorted(found['missing_keys'])[0]}")
-        return cls(pretrained.to(device or devices.best_device()))
+        return cls(pretrained.to(device or devices.best_device()), precision == "fp8")
 
     def sharing(self, adapters: Sequence[Adapter | None]) -> list[list[int]]:
         """Indices of the adapters that can be in one pass: of one shape, and few enough to fit."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from titer.engine.adapters import Adapter
-from titer.engine.batch import pack
+from titer.engine.adapters import Adapter, Edits
+from titer.engine.batch import Packed, pack
 from titer.engine.device import fused, upload
 from titer.engine.forest import plant
 from titer.engine.model import Model
@@ -44,6 +44,10 @@ def _normalizer_and_top(logits: Tensor) -> tuple[Tensor, Tensor]:
     return logits.logsumexp(1), logits.amax(1)
 
 
+def _hidden(model: Model, packed: Packed, edits: Edits) -> Tensor:
+    return model.hidden(packed.batch(), edits)
+
+
 class Scorer:
     """Scores one set of rows, whose forests are built once, under any adapters."""
 
@@ -67,10 +71,12 @@ class Scorer:
                 step = max(model.inference_tokens // len(forest), 1) if model.on_gpu else 1
                 for start in range(0, len(group), step):
                     lanes = group[start : start + step]
-                    hidden = model.hidden(
-                        pack([forest] * len(lanes), [nodes] * len(lanes), model.device),
-                        {name: edit[start : start + step] for name, edit in edits.items()},
-                    )
+                    packed = pack([forest] * len(lanes), [nodes] * len(lanes), model.device)
+                    own = {name: edit[start : start + step] for name, edit in edits.items()}
+                    if packed.tokens.numel() <= model.graphed_tokens:
+                        hidden = model.replay(_hidden, model, packed, own)
+                    else:
+                        hidden = model.hidden(packed.batch(), own)
                     reads = (np.arange(len(lanes))[:, None] * len(nodes) + node_of).ravel()
                     read = self._read(hidden, reads, np.tile(forest.targets, len(lanes)))
                     for lane, values in zip(lanes, np.split(read, len(lanes), axis=1), strict=True):

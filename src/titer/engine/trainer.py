@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from titer.engine.adapters import Adapter, edits_of, stack
-from titer.engine.batch import fill_passes, pack
+from titer.engine.batch import Packed, fill_passes, pack
 from titer.engine.device import fused, upload
 from titer.engine.forest import Forest, plant
 from titer.engine.model import Model, capped
 from titer.engine.rows import Rows, offsets_of
-from titer.engine.specs import AdamW
+from titer.engine.specs import AdamW, Lora, Steering
 
 
 class Learner:
@@ -88,6 +88,8 @@ def gradients(
         # Out here the failed pass's tensors have been let go.
         tokens = sum(len(rows.tokens) for rows in batches)
         model.training_tokens = max(min(model.training_tokens, tokens) // 2, 1)
+        model.graphed_tokens = 0
+        model.replay.clear()
         model.logit_rows = max(model.logit_rows // 2, 8)
 
 
@@ -123,24 +125,40 @@ def _pass(
     model: Model, adapters: Sequence[Adapter], forests: Sequence[Forest], shares: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
     """Each lane's loss and gradient, with every token's loss weighted by its lane's share."""
-    counts = [len(forest.reads) for forest in forests]
-    targets = upload(np.concatenate([forest.targets for forest in forests]), model.device)
-    token_shares = upload(np.repeat(shares, counts).astype(np.float32), model.device)
-    weights = stack(adapters, model.device).requires_grad_()
-    hidden = model.hidden(
-        pack(forests, [forest.reads for forest in forests], model.device),
-        edits_of(weights, adapters[0].shape, model.dims, model.dtype),
-        recompute=forests[0].paths.shape[1] > model.training_tokens,
+    device, counts = model.device, [len(forest.reads) for forest in forests]
+    graphed = len(forests) * max(map(len, forests)) <= model.graphed_tokens
+    packed = pack(forests, [forest.reads for forest in forests], device, few_shapes=graphed)
+    padding = 0, len(packed.reads.picks) - sum(counts)
+    targets = upload(
+        np.pad(np.concatenate([forest.targets for forest in forests]), padding), device
     )
+    token_shares = upload(np.pad(np.repeat(shares, counts), padding).astype(np.float32), device)
+    recompute = forests[0].paths.shape[1] > model.training_tokens
+    inputs = model, adapters[0].shape, stack(adapters, device), packed, targets, token_shares
+    losses, gradient = model.replay(_descend, *inputs) if graphed else _descend(*inputs, recompute)
+    lanes = upload(offsets_of(counts), device)
+    return torch.segment_reduce(losses[: sum(counts)], "sum", offsets=lanes, unsafe=True), gradient
+
+
+def _descend(
+    model: Model,
+    shape: Lora | Steering,
+    weights: Tensor,
+    packed: Packed,
+    targets: Tensor,
+    shares: Tensor,
+    recompute: bool = False,
+) -> tuple[Tensor, Tensor]:
+    weights = weights.detach().requires_grad_()
+    edits = edits_of(weights, shape, model.dims, model.dtype)
+    hidden = model.hidden(packed.batch(), edits, recompute)
     # The output layer's gradient is taken chunk by chunk, so its logits never all exist at once.
     losses, hidden_gradients = [], []
-    chunks = (tensor.split(model.logit_rows) for tensor in (hidden.detach(), targets, token_shares))
+    chunks = (tensor.split(model.logit_rows) for tensor in (hidden.detach(), targets, shares))
     for part, part_targets, part_shares in zip(*chunks, strict=True):
         logits = (part @ model.head.T).requires_grad_()
         loss = _token_losses(logits, part_targets.clone(), model.logit_cap)
         hidden_gradients.append(torch.autograd.grad(loss, logits, part_shares)[0] @ model.head)
         losses.append(loss.detach() * part_shares)
-    del logits
-    (gradient,) = torch.autograd.grad(hidden, weights, torch.cat(hidden_gradients))
-    lanes = upload(offsets_of(counts), model.device)
-    return torch.segment_reduce(torch.cat(losses), "sum", offsets=lanes, unsafe=True), gradient
+    del logits, loss
+    return torch.cat(losses), torch.autograd.grad(hidden, weights, torch.cat(hidden_gradients))[0]

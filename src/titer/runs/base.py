@@ -1,8 +1,11 @@
 """The base model of a study: which weights exactly, found without loading them."""
 
+import errno
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import field
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +18,8 @@ from titer.runs.task import UNKEYED, Keyed, digest
 if TYPE_CHECKING:
     from titer.engine.adapters import Dimensions
 
-DESCRIPTIONS = ["*.json", "merges.txt", "tokenizer.model", "*.jinja"]
-WEIGHTS = ["model*.safetensors"]
+DESCRIPTIONS = ("*.json", "merges.txt", "tokenizer.model", "*.jinja")
+WEIGHTS = ("model*.safetensors",)
 
 
 class Base(Keyed):
@@ -31,7 +34,10 @@ class Base(Keyed):
     stamp: str | None = field(default=None, metadata=UNKEYED)
 
     def folder(self, weights: bool = False) -> Path:
-        folder = fetch(self.name, self.revision, DESCRIPTIONS + WEIGHTS * weights)
+        folder = fetch(self.name, self.revision, DESCRIPTIONS)
+        if weights:
+            # Only a first download of the weights takes long enough to need a progress bar.
+            fetch(self.name, self.revision, WEIGHTS, quiet=any(folder.glob(WEIGHTS[0])))
         if weights and not any(folder.glob(WEIGHTS[0])):
             raise InputError(f"model: {self.name} has no weights in safetensors files")
         return folder
@@ -72,7 +78,8 @@ def _read_known(path: Path) -> dict[str, Any]:
         return {}
 
 
-def fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
+@cache
+def fetch(name: str, revision: str | None, patterns: tuple[str, ...], quiet: bool = True) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if name.count("/") != 1 or name.startswith(("/", ".", "~")):
@@ -85,25 +92,20 @@ def fetch(name: str, revision: str | None, patterns: list[str]) -> Path:
         def __init__(self, *given: Any, **named: Any):
             super().__init__(*given, **{**named, "disable": True})
 
-    # Only the weights take long enough to need a progress bar.
-    bars = None if WEIGHTS[0] in patterns else NoBar
+    download = partial(hub.snapshot_download, name, revision=revision, allow_patterns=[*patterns])
     try:
-        return Path(
-            hub.snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=bars)
-        )
+        return Path(download(tqdm_class=NoBar if quiet else None))
     except errors.RevisionNotFoundError:
         raise InputError(f"revision: {name} has no revision '{revision}'") from None
-    except (
-        errors.HfHubHTTPError,
-        errors.LocalEntryNotFoundError,
-        errors.HFValidationError,
-    ) as error:
-        if WEIGHTS[0] in patterns:
-            raise TiterError(f"the weights of {name} could not be downloaded: {error}") from None
-        raise InputError(
-            f"model: '{name}' is not a folder, and the Hub did not give it. Check the name and the "
-            "network; a private or gated model needs `hf auth login`"
-        ) from None
+    except Exception as error:  # The HTTP library, and so its errors, differ by Hub version.
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise TiterError(f"the disk is too full to download {name}") from None
+        with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError):
+            return Path(download(local_files_only=True))
+    raise InputError(
+        f"model: '{name}' is not a folder, and the Hub did not give it. Check the name and the "
+        "network; a private or gated model needs `hf auth login`"
+    )
 
 
 def _describe(name: str, folder: Path) -> dict[str, Any]:

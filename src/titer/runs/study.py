@@ -84,8 +84,8 @@ class Study(Settings):
     """A chat model: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
     """The model's commit on the Hub. Null is the one that this workspace first saw."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """Of the frozen base. `auto` is bf16 where the device does it fast. Adapters are fp32."""
+    precision: Literal["auto", "bf16", "fp32", "fp8"] = "auto"
+    """Of the frozen base. `auto` is bf16 where the device does it fast, and else fp32."""
     seeds: tuple[Seed, ...] | None = Field(None, min_length=1, max_length=MAX_RUNS)
     """Null is 1, 2 and 3, or as many as a gate asks for."""
     budget: Budget = Budget()

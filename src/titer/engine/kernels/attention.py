@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-KEYS = 64
+KEYS, QUERIES, STAGES = 64, 32, 2
 
 
 @triton.jit
@@ -124,6 +124,7 @@ def _forest_key_gradients(
     qkv, tile_keys, positions, ends, normalizers, grad, baselines, parts, columns, scale,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
     WINDOW: tl.constexpr, CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr,
+    QUERIES: tl.constexpr,
 ):  # fmt: skip
     """What one tile's queries add to the gradient of a block of its keys."""
     ALL: tl.constexpr = HEADS + 2 * KV_HEADS
@@ -131,15 +132,18 @@ def _forest_key_gradients(
     start, kv_head, tile = tl.program_id(0) * KEYS, tl.program_id(1), tl.program_id(2)
     count = TILE + tl.load(positions + tile * TILE)
     if start < count:
-        nodes, column = tile * TILE + tl.arange(0, TILE), start + tl.arange(0, KEYS)
+        column = start + tl.arange(0, KEYS)
         keys = tl.load(tile_keys + tile * columns + column)
         used = (column < count)[:, None]
-        visible = _visible(nodes[None, :], keys[:, None], used, positions, ends, WINDOW)
         key_vectors = _load(qkv, keys, HEADS + kv_head, ALL, DIM, BLOCK)
         values = _load(qkv, keys, HEADS + KV_HEADS + kv_head, ALL, DIM, BLOCK)
         for_keys = tl.zeros([KEYS, BLOCK], tl.float32)
         for_values = tl.zeros([KEYS, BLOCK], tl.float32)
-        for head in range(kv_head * GROUP, (kv_head + 1) * GROUP):
+        # A few queries at a time, so that both sums stay in registers.
+        for part in range(GROUP * (TILE // QUERIES)):
+            head = kv_head * GROUP + part % GROUP
+            nodes = tile * TILE + part // GROUP * QUERIES + tl.arange(0, QUERIES)
+            visible = _visible(nodes[None, :], keys[:, None], used, positions, ends, WINDOW)
             queries = _load(qkv, nodes, head, ALL, DIM, BLOCK)
             incoming = _load(grad, nodes, head, HEADS, DIM, BLOCK)
             scores, slope = _scores(key_vectors, queries, scale, CAP)
@@ -174,7 +178,7 @@ def _constants(spec, qkv: Tensor) -> dict:
         "CAP": spec.cap or 0,
         # Wider heads would overflow shared memory.
         "KEYS": KEYS if dim * qkv.itemsize <= 256 else 16,
-        "num_stages": 2,
+        "num_stages": STAGES,
     }
 
 
@@ -184,7 +188,7 @@ class AttendForest(torch.autograd.Function):
         qkv, tiles = qkv.contiguous(), len(qkv) // forest.tile
         result = qkv.new_empty(len(qkv), spec.heads * qkv.shape[2])
         normalizers = qkv.new_empty(len(qkv), spec.heads, dtype=torch.float32)
-        ctx.index = forest.gather.index, forest.positions, forest.ends
+        ctx.index = forest.gather.picks, forest.positions, forest.ends
         ctx.spec, ctx.forest = spec, forest
         ctx.constants = {**_constants(spec, qkv), "TILE": forest.tile}
         _forest_forward[(tiles * spec.heads,)](
@@ -213,7 +217,7 @@ class AttendForest(torch.autograd.Function):
             parts,
             *sizes,
             **constants,
-            num_warps=8 if dim > 64 else 4,
+            QUERIES=QUERIES,
         )
         _sum_parts[len(qkv), triton.cdiv(width, 512)](
             parts, forest.gather.order, forest.gather.bags, grad_qkv, spec.heads * dim, width,
