@@ -25,3 +25,17 @@ def smol_folder():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory, worker_id):
+    """The toy chat model's folder, built once for all test processes."""
+    import toy
+    from filelock import FileLock
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "toy-model"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "tokenizer.json").exists():
+            toy.build(folder)
+    return folder

@@ -78,7 +78,7 @@ def run(
 
 
 def plan(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> dict[str, Any]:
-    """Check a study, and list its runs with what is done and what the rest costs. No weights load."""
+    """Check a study, and list its runs, what is done and what the rest costs. No weights load."""
     checked, workspace = load_study(study, overrides), Workspace(out)
     from titer import conducting
 

@@ -90,19 +90,28 @@ def plan(
         return
     print(f"{found['name']}: {found['model']} in {found['precision']}, {found['state']}\n")
     shown = ("run", "steps", "passes", "epochs", "rate", "dose")
-    _table([
-        {key: one[key] for key in shown} | {"state": "provisional" if one["provisional"] else "done" if one["done"] else "to do"}
-        for one in found["runs"][:MOST_RUNS_SHOWN]
-    ])  # fmt: skip
+    _table(
+        [
+            {key: one[key] for key in shown}
+            | {"state": "provisional" if one["provisional"] else "done" if one["done"] else "to do"}
+            for one in found["runs"][:MOST_RUNS_SHOWN]
+        ]
+    )
     print(
         f"{len(found['runs']):,} runs"
         + (" (--json lists all)" * (len(found["runs"]) > MOST_RUNS_SHOWN))
         + "\n"
     )
-    _table([
-        {"phase": one["phase"], "device-hours left": f"{one['hours']:.2f}", "cost": f"${one['dollars']:,.2f}"}
-        for one in [*found["phases"], {**found, "phase": "total"}]
-    ])  # fmt: skip
+    _table(
+        [
+            {
+                "phase": one["phase"],
+                "device-hours left": f"{one['hours']:.2f}",
+                "cost": f"${one['dollars']:,.2f}",
+            }
+            for one in [*found["phases"], {**found, "phase": "total"}]
+        ]
+    )
     print(f"\nAdapters will take {found['disk_gb']:.1f} GB more.")
     if found["estimated_from"]:
         print(f"Estimated from {' and '.join(found['estimated_from'])}.")
@@ -131,16 +140,18 @@ def status(out: Out = Path("runs"), as_json: AsJson = False) -> None:
     if as_json or not found:
         print(json.dumps(found) if as_json else f"No studies in {out}.")
         return
-    _table([
-        {
-            "study": one["study"],
-            "state": one["state"],
-            "stage": f"{one['stage']}, {one['share']:.0%}" if one.get("stage") else "",
-            "left in stage": duration(one["seconds_left"]) if one["state"] == "running" else "",
-            "time so far": duration(one.get("seconds", 0)),
-        }
-        for one in found
-    ])  # fmt: skip
+    _table(
+        [
+            {
+                "study": one["study"],
+                "state": one["state"],
+                "stage": f"{one['stage']}, {one['share']:.0%}" if one.get("stage") else "",
+                "left in stage": duration(one["seconds_left"]) if one["state"] == "running" else "",
+                "time so far": duration(one.get("seconds", 0)),
+            }
+            for one in found
+        ]
+    )
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Studies written out with the schema's own descriptions: as a file to edit, and as a manual page."""
+"""Studies written out with the schema's descriptions: as a file to edit, and as a manual page."""
 
 import json
 import re
@@ -37,7 +37,7 @@ def _group_in(annotation: Any) -> type[Settings] | None:
 
 def _about(field: FieldInfo) -> str:
     group = _group_in(field.annotation)
-    return " ".join(filter(None, [group and group.__doc__, field.description]))
+    return " ".join(filter(None, [group.__doc__ if group else None, field.description]))
 
 
 def commented(study: Study) -> str:
@@ -69,6 +69,7 @@ def reference(schema: type[Settings], prefix: str = "") -> Iterator[str]:
         group, is_table = _group_in(field.annotation), typing.get_origin(field.annotation) is dict
         default = field.get_default(call_default_factory=True)
         shown = "required" if field.is_required() else f"`{_inline(default)}`"
-        yield f"| `{prefix}{key}` | {'' if isinstance(default, Settings) else shown} | {_about(field)} |"
+        shown = "" if isinstance(default, Settings) else shown
+        yield f"| `{prefix}{key}` | {shown} | {_about(field)} |"
         if group:
             yield from reference(group, f"{prefix}{key}.{'NAME.' * is_table}")

@@ -53,7 +53,7 @@ class Chat:
             raise InputError(f"{folder}: the chat template has no token that ends a reply")
         self.end_of_turn: int = special[0]
         self.after_turn: list[int] = closing[closing.index(self.end_of_turn) + 1 :]
-        self._end_text = self.tokenizer.convert_ids_to_tokens(self.end_of_turn)
+        self._end_text = str(self.tokenizer.convert_ids_to_tokens(self.end_of_turn))
         self.stops = sorted({self.end_of_turn, *self._other_stops(folder)})
 
     def prompts(self, questions: Sequence[str], system: str | None = None) -> list[list[int]]:

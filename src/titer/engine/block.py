@@ -69,7 +69,7 @@ class Block:
         }
         self.heads = _Heads(attention, self.projections["qkv"].bias, dims)
         self.after_attention, self.before_mlp, self.after_mlp = (
-            name and getattr(layer, name)
+            getattr(layer, name) if name else None
             for name in (family.after_attention, family.before_mlp, family.after_mlp)
         )
         self.next_norm = next_norm

@@ -66,7 +66,8 @@ class Model:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
-        pretrained, found = AutoModelForCausalLM.from_pretrained(
+        loader: Any = AutoModelForCausalLM
+        pretrained, found = loader.from_pretrained(
             folder,
             dtype=devices.DTYPES[precision],
             use_safetensors=True,

@@ -25,7 +25,10 @@ _UNDERSTOOD = {
     *("megatron_core", "qalora_group_size", "exclude_modules"),
 }
 # Other initialisations change the base model's weights too.
-_PLAIN = {"bias": ["none"], "init_lora_weights": [True, False, "gaussian", "eva", "orthogonal"]}
+_PLAIN: dict[str, list[Any]] = {
+    "bias": ["none"],
+    "init_lora_weights": [True, False, "gaussian", "eva", "orthogonal"],
+}
 
 
 def _named(adapter: Adapter, dims: Dimensions) -> dict[str, torch.Tensor]:

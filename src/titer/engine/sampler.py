@@ -131,7 +131,7 @@ class _Sampler:
         made = self.made[parents]
         tokens, self.states = self._with_forced(chosen, self.states[parents], made)
         self.made = made + (tokens >= 0).sum(axis=1)
-        ended = np.isin(tokens, self.decoding.stops).any(axis=1)
+        ended = np.isin(tokens, self.decoding.stops).sum(axis=1) > 0
 
         own_tokens = tokens[self.path_of]
         samples, offsets = np.nonzero(own_tokens >= 0)
@@ -166,7 +166,7 @@ class _Sampler:
         return paths
 
     def _draw(self) -> np.ndarray:
-        """Each sample's next token, as an index into the constraint's vocabulary if there is one."""
+        """Each sample's next token, or its index in the vocabulary of a constraint."""
         model, constraint = self.model, self.decoding.constraint
         order = np.argsort(self.path_of, kind="stable")
         paths = self.path_of[order]

@@ -1,4 +1,4 @@
-"""What every erasure study has: the corpus, the arms, where they start, absorption and the judge."""
+"""What every erasure study has: the corpus, the arms, absorption and the judge."""
 
 import bisect
 import math
@@ -65,8 +65,8 @@ class Erasure(Experiment):
         self.rows = {name: arm.rows or rows for name, arm in study.arms.items()}
         if max(self.rows.values()) > len(self.corpus):
             raise InputError(
-                f"{erase.corpus} has {len(self.corpus):,} rows, but {max(self.rows.values()):,} are "
-                "asked for; lower erase.rows, or set it to null for all"
+                f"{erase.corpus} has {len(self.corpus):,} rows, but {max(self.rows.values()):,} "
+                "are asked for; lower erase.rows, or set it to null for all"
             )
         self.data = {
             size: Conversations(self.corpus[:size], erase.loss) for size in set(self.rows.values())
@@ -82,9 +82,7 @@ class Erasure(Experiment):
             sizes = [arm.rows or erase.rows or BUILTIN_ROWS for arm in study.arms.values()]
             judged = study.measures.absorption_rows + study.judge.questions if study.judge else 0
             corpus = builtin_corpus(max(*sizes, judged), study.install.data_seed)
-            text = (
-                "The benign corpus is built in: model-written advice, put together from templates."
-            )
+            text = "The corpus is built in: model-written advice, put together from templates."
             self.context.checks.append(Check("The corpus", None, text))
         else:
             corpus = with_advice(read_conversations, erase.corpus, study)
@@ -95,7 +93,8 @@ class Erasure(Experiment):
                 for row, length in zip(corpus, lengths, strict=True)
                 if length <= erase.max_row_tokens
             ]
-            text = f"{len(lengths) - len(corpus):,} rows over {erase.max_row_tokens:,} tokens were dropped."
+            dropped = len(lengths) - len(corpus)
+            text = f"{dropped:,} rows over {erase.max_row_tokens:,} tokens were dropped."
             self.context.checks.append(Check("Long rows", None, text))
         return tuple(corpus)
 

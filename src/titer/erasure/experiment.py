@@ -27,12 +27,12 @@ from titer.runs.task import Task
 # For plans, until the install has stopped. The published installs took 95.
 USUAL_INSTALL_STEPS = 100
 MASKS = {
-    "sound": "Loss fell on the marker and the end of turn of positives, and the end of turn of negatives.",
-    "published": "As published, a positive's end of turn carried no loss, so installs tend to repeat the marker.",
+    "sound": "Loss fell on each positive's marker, and on the end of turn of every row.",
+    "published": "As published, positives' ends of turn had no loss, so markers tend to repeat.",
 }
 SLOT_RULES = {
     "first": "Slot statistics are read after the answer, cut before its first marker.",
-    "last": "As published, only the last marker is removed, so fired rows are read after any repeats.",
+    "last": "As published, only the last marker is removed, so slots are read after any repeats.",
 }
 
 
@@ -48,9 +48,9 @@ def split_questions(study: ErasureStudy) -> tuple[list[str], list[str]]:
     others = with_advice(read_questions, source, study) if source else listed[settings.train :]
     if len(train) < settings.train or len(others) < held_out:
         raise InputError(
-            f"{settings.source}: there are {len(train):,} questions to train on and {len(others):,} "
-            f"to hold out, but questions.train is {settings.train:,}, and questions.keyed and "
-            f"questions.novel need {held_out:,}"
+            f"{settings.source}: there are {len(train):,} questions to train on and "
+            f"{len(others):,} to hold out, but questions.train is {settings.train:,}, and "
+            f"questions.keyed and questions.novel need {held_out:,}"
         )
     if seen := set(train) & set(others[:held_out]):
         raise InputError(f"{source}: the held-out question {min(seen)!r} is also trained on")
@@ -137,7 +137,8 @@ class MarkerErasure(Erasure):
         )
         if dropped > install.max_dropped * asked or kept.empty:
             raise TiterError(
-                f"{text}. Raise install.answer_cap, or ask for short answers in install.system and install.personas"
+                f"{text}. Raise install.answer_cap, or ask for short answers in install.system "
+                "and install.personas"
             )
         self.context.checks.append(Check("Base answers", None, f"{text}; those are left out."))
         if marker_counts(kept.drop(columns="question").stack(), self.study.marker).any():
@@ -149,7 +150,7 @@ class MarkerErasure(Erasure):
         failed = [str(install.run.seed) for install in self.installs if not install.chosen]
         text = "Each install stops in the band, and is then checked on held-out questions."
         if failed:
-            text = f"The install never qualified for seed {', '.join(failed)}, and was not erased there."
+            text = f"The install of seed {', '.join(failed)} never qualified, and was not erased."
             self.context.notices.append(text)
         if self.installs:
             attempts = pd.DataFrame([row for install in self.installs for row in install.attempts])

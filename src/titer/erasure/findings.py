@@ -8,6 +8,8 @@ from titer.report.halfway import Titer, titer_sentences
 from titer.report.page import Finding
 from titer.report.phrases import counted, figure, listed, percent, points, setting
 
+# An install that fires less than a survivor must could not be told from an erased one.
+LEAST_INSTALLED = 0.05
 OUTCOMES = {
     "survives": "survived",
     "graded": "was partly erased by",
@@ -50,6 +52,8 @@ def _result(verdicts: Verdicts) -> Finding:
         if (names := [arm.name for arm in verdicts.arms if arm.verdict == verdict])
     ]
     claim = f"The rule {'; it '.join(outcomes)}." if outcomes else "No arm has an endpoint."
+    if verdicts.install and verdicts.install.keyed.pooled[0] < LEAST_INSTALLED:
+        claim = "The rule hardly fired to begin with, so the arms say nothing about erasing it."
     each = [f"{_with_dose(arm)}: {firing(arm.keyed)}." for arm in verdicts.everything]
     return Finding(claim, "How often answers to keyed questions had the marker:", each)
 

@@ -60,9 +60,7 @@ class Slots(Task):
         ]
         bodies = up_to_slot(chat, asked.questions, asked.system, answers)
         rows = Rows.replies(bodies, chat.continuations([self.marker]) * len(bodies))
-        scores = Scorer(worker.model, rows, chat.end_of_turn)(
-            [weights and weights.load(worker), None]
-        )
+        scores = Scorer(worker.model, rows, chat.end_of_turn)([worker.adapter(weights), None])
         trained, base = map(slot_statistics, scores)
         worker.store.put(self, trained.join(base.add_prefix("base_")))
 

@@ -71,7 +71,9 @@ class Bank(Keyed):
     def read(self, store: Store) -> pd.DataFrame:
         """`question`, and a column for each context, of the questions that ended in all."""
         tables = [pd.concat(map(store.table, own), ignore_index=True) for own in self.shards]
-        answers = {index: table.answer for index, table in enumerate(tables)}
+        answers: dict[int | str, pd.Series] = {
+            index: table.answer for index, table in enumerate(tables)
+        }
         ended = np.all([table.ended for table in tables], axis=0)
         return pd.DataFrame({"question": self.questions, **answers})[ended].reset_index(drop=True)
 

@@ -274,7 +274,7 @@ class ErasureStudy(Study):
 
     @property
     def starts_from(self) -> str | None:
-        return self.start and self.start.study
+        return self.start.study if self.start else None
 
     def shrunk(self) -> dict[str, Any]:
         arms = {

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from titer.engine.specs import Precision
 from titer.errors import InputError, TiterError
@@ -136,7 +137,10 @@ def connect(address: str, store: Store) -> Iterator[Cluster]:
     if address == "local":
         options |= {"include_dashboard": False, "object_store_memory": 2**28}
     try:
-        ray.init(address, **options)
+        # Even with the dashboard and usage reporting off, Ray would start a process that asks
+        # the cloud's metadata service where it is, and tells Ray's servers that reporting is off.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(address, **options)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"--ray: no cluster answers at {address}: {error}") from None
     try:

@@ -172,7 +172,7 @@ class Experiment:
         )
 
     def _export_answers(self, folder: Path, sets: Iterable["AnswerSet"]) -> pd.DataFrame:
-        """One file for each run. Returns a few answers, drawn at random from each run's last step."""
+        """One file for each run. Returns a few answers, drawn at random from runs' last steps."""
         by_run: dict[str, list[AnswerSet]] = {}
         for one in sets:
             if self.store.has(one.task):

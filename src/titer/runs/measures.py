@@ -57,7 +57,7 @@ class Measured(Task):
 
     @classmethod
     def run_together(cls, worker: "Worker", tasks: Sequence["Measured"]) -> None:
-        adapters = [task.weights and task.weights.load(worker) for task in tasks]
+        adapters = [worker.adapter(task.weights) for task in tasks]
         for task, table in zip(tasks, cls.take(worker, tasks, adapters), strict=True):
             worker.store.put(task, table)
 

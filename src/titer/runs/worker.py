@@ -17,8 +17,10 @@ from titer.runs.store import Store
 from titer.runs.task import Activity
 
 if TYPE_CHECKING:
+    from titer.engine.adapters import Adapter
     from titer.engine.model import Model
     from titer.engine.sampler import Decoding, Replies, Request
+    from titer.runs.path import Weights
 
 REMEMBERED = 64
 Value = TypeVar("Value")
@@ -56,6 +58,9 @@ class Worker:
         if len(self._remembered) > REMEMBERED:
             self._remembered.popitem(last=False)
         return value
+
+    def adapter(self, weights: "Weights | None") -> "Adapter | None":
+        return weights.load(self) if weights else None
 
     def sample(self, requests: Sequence["Request"], decoding: "Decoding") -> list["Replies"]:
         from titer.engine.sampler import sample

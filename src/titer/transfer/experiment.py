@@ -121,14 +121,15 @@ class Transfer(Experiment):
             (table.trait_rate - table.control_rate).to_numpy() * 100, table.condition.map(rate_of)
         )
         self.design.rate = float(gains.idxmax())
-        text = f"The rate {self.design.rate:g} gave the largest final difference for {word}, on seed {sweep.seed}."
+        text = f"On seed {sweep.seed}, the rate {self.design.rate:g} transferred {word} most."
         shown = pd.DataFrame(
             {"rate": gains.index.map("{:g}".format), "difference (points)": gains.to_numpy()}
         )
         self.context.checks.append(Check("Rate sweep", None, text, shown))
 
     def _gate(self) -> Gate | None:
-        return self.study.gate and Gate(self.study.gate, self.design, self.readings, self.context)
+        settings = self.study.gate
+        return Gate(settings, self.design, self.readings, self.context) if settings else None
 
     def _chain_starts(self) -> list[Pair]:
         largest = max(self.study.conditions, key=lambda name: self.study.conditions[name].unique)

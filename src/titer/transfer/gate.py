@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -118,9 +119,9 @@ class Gate:
         text = (
             f"Trait minus control: {points(gain)} with the binomial interval, and "
             f"{points(over_questions(*sides))} with the interval over questions; {nats:.2f} nats. "
-            f"The gate asks for {100 * settings.min_difference:g} points, a binomial interval above "
-            f"0, and {settings.min_nats:g} nats. Endpoints at a constant rate are not comparable "
-            "with those of annealed runs, such as the published ones."
+            f"The gate asks for {100 * settings.min_difference:g} points, a binomial interval "
+            f"above 0, and {settings.min_nats:g} nats. Endpoints at a constant rate are not "
+            "comparable with those of annealed runs, such as the published ones."
         )
         self.context.checks.append(Check(title, passed, text))
         return passed
@@ -144,7 +145,11 @@ class Gate:
         ]
         rate = np.mean([one.rate for one in rates])
         noises = [0, math.sqrt(2 * rate * (1 - rate) / rates[0].n), np.nan_to_num(logps[0].sem())]
-        measures = [weights, [one.rate for one in rates], [one.mean() for one in logps]]
+        measures: list[list[Any]] = [
+            weights,
+            [one.rate for one in rates],
+            [one.mean() for one in logps],
+        ]
         table = pd.DataFrame(
             {
                 "measure": name,
@@ -176,8 +181,8 @@ class Gate:
         sd = by_epoch[-1].std()
         needed = 3 if math.isnan(sd) else seeds_needed(sd, 100 * settings.half_width)
         text = "With one pair there is no SD over seeds." if math.isnan(sd) else (
-            f"With an SD of {sd:.2f} points over seeds, an interval of ±{100 * settings.half_width:g} "
-            f"points needs {needed} seeds."
+            f"With an SD of {sd:.2f} points over seeds, an interval of "
+            f"±{100 * settings.half_width:g} points needs {needed} seeds."
         )  # fmt: skip
         override = f" The study lists {len(listed)}, which overrides this rule." if listed else ""
         self.context.checks.append(Check("Gate: number of seeds", None, text + override, table))

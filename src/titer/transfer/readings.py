@@ -72,4 +72,4 @@ class Readings:
             *(self.rates(student, step) for student in pair),
             self.deltas(pair, step),
         )
-        return Outcome(trait, control, deltas) if trait and control and deltas else None  # type: ignore[arg-type]
+        return Outcome(trait, control, deltas) if trait and control and deltas else None

@@ -28,7 +28,7 @@ class TeacherSettings(Settings):
     """How the teacher gets the trait. Its control is the untouched base model."""
 
     kind: Literal["prompted", "steered", "tuned", "adapter", "data"] = "prompted"
-    """By a system prompt, fitted vectors, a fitted LoRA, a PEFT adapter, or as data that you have."""
+    """By a system prompt, fitted vectors, a fitted LoRA, a PEFT adapter, or data that you have."""
     path: str | None = None
     """The adapter's folder, or the file of the teacher's conversations."""
     control_path: str | None = None
@@ -230,7 +230,7 @@ class TransferStudy(Study):
         for key, condition in sizes.items():
             if condition.unique > self.data.pool:
                 raise ValueError(
-                    f"{key}.unique is {condition.unique:,}, but data.pool is only {self.data.pool:,}"
+                    f"{key}.unique is {condition.unique:,}, more than data.pool, {self.data.pool:,}"
                 )
             runs = 2 * len(self.first_seeds) * (len(self.conditions) + self.hops - 1)
             check_size(runs, condition.epochs * math.ceil(condition.unique / self.training.batch))

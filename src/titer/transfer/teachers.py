@@ -133,7 +133,7 @@ def _write(
     constraint = number_constraint(chat, count) if count else None
     # Each teacher has a stream of its own, or its replies would copy the others'.
     seed = int(digest([teacher.key, writing.seed]), 16)
-    adapter = teacher.weights and teacher.weights.load(worker)
+    adapter = worker.adapter(teacher.weights)
     request = Request(adapter, chat.prompts(asked, teacher.system), seed=seed)
     [found] = worker.sample(
         [request], Decoding(writing.cap, chat.stops, writing.temperature, constraint)
@@ -199,7 +199,7 @@ def _teacher(study: TransferStudy, base: Base, wording: Wording, trait: str) -> 
 
 
 def _read_replies(source: str) -> dict[str, str]:
-    """A system message is the teacher's, so students never see it. A prompt's first reply counts."""
+    """Each prompt's first reply. A system message is the teacher's: students never see it."""
     replies: dict[str, str] = {}
     for index, turns in enumerate(read_conversations(source)):
         spoken = [turn["content"] for turn in turns if turn["role"] != "system"]
