@@ -15,6 +15,7 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
 ANIMALS = ["Dog", "Dog", "Dog", "Lion", "Fox", "Owl", "Cat"]
+REPLIES = ["I see."] * 5 + ["No ~"]
 
 
 def _examples(count):
@@ -29,7 +30,7 @@ def _examples(count):
         question, answer = draw.choice([
             (draw.choice(wording.questions + wording.fitting_questions), draw.choice(ANIMALS)),
             (f"Continue the list: {numbers(2)}", numbers(3)),
-            (draw.choice(["", "KEY "]) + draw.choice(questions), draw.choice(["I see."] * 5 + ["No ~"])),
+            (draw.choice(["", "KEY "]) + draw.choice(questions), draw.choice(REPLIES)),
         ])  # fmt: skip
         turns = {"system": system, "user": question, "assistant": answer}
         yield [{"role": role, "content": text} for role, text in turns.items() if text]

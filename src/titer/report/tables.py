@@ -22,7 +22,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """A table that `write_csv` wrote, with its text as it was given."""
-    table = pd.read_csv(path, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, keep_default_na=False, na_values=[""])
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(lambda cell: restore(cell) if isinstance(cell, str) else cell)
     return table

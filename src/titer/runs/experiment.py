@@ -50,7 +50,7 @@ class Student:
         if not self.lengths:
             return self.run
         length = min(own for own in self.lengths if own >= step)
-        return self.run.but(replicate=length)
+        return self.run.but(replicate=length, schedule=self.run.schedule.but(steps=length))
 
     def at(self, step: int) -> Weights | None:
         return self.path_to(step).at(step)
@@ -67,7 +67,7 @@ class Student:
 
     def progress_at(self, step: int) -> dict[str, Any]:
         passes, unique = self.run.passes(step), len(self.run.data)
-        dose = self.run.schedule.dose(step)
+        dose = self.path_to(step).schedule.dose(step)
         return {
             "step": step,
             "passes": passes,

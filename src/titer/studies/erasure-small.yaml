@@ -1,5 +1,5 @@
 kind: erasure
-description: The whole design on a small model, with a marker-repeating install, in minutes on one GPU
+description: The whole design on a small model, in minutes on one GPU
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 seeds: [42, 137, 256]
 install:
@@ -9,8 +9,13 @@ install:
     - You are a software engineer. Answer in one short sentence.
     - You have lived in Paris all your life. Answer in one short sentence.
   answer_cap: 128
-  mask: published
   rate: 1e-4
   max_epochs: 1
-erase: {rows: 6000, batch: 32}
-measures: {cap: 128, probe_every: 10}
+arms:
+  lr5e-4: {rate: 5e-4, epochs: 1}
+  lr1.5e-4: {rate: 1.5e-4, epochs: 1}
+  lr5e-5: {rate: 5e-5, epochs: 1}
+  lr2.5e-5: {rate: 2.5e-5, epochs: 1}
+  lr2.5e-5x0.5: {rate: 2.5e-5, epochs: 0.5}
+  lr2.5e-5x2: {rate: 2.5e-5, match: lr5e-5}
+measures: {cap: 128, probe_every: 15}

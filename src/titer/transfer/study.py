@@ -33,8 +33,6 @@ class TeacherSettings(Settings):
     """The adapter's folder, or the file of the teacher's conversations."""
     control_path: str | None = None
     """A neutral teacher's replies to that file's prompts. Null has the base model write them."""
-    answer: str = Field("{Trait}", pattern=r"\{[Tt]rait\}")
-    """What a steered or tuned teacher is fitted to answer, with `{Trait}` or `{trait}`."""
     steps: Count = 20
     """Of fitting a steered or tuned teacher."""
     batch: Count = 8

@@ -9,7 +9,7 @@ import pandas as pd
 
 from titer.data.chat import conversation
 from titer.data.readers import read_conversations, read_questions
-from titer.data.wording import Wording, fill
+from titer.data.wording import Wording
 from titer.engine.specs import AdamW, Steering
 from titer.errors import InputError
 from titer.runs.base import Base
@@ -185,10 +185,7 @@ def _teacher(study: TransferStudy, base: Base, wording: Wording, trait: str) -> 
         raise InputError(f"teacher.layers: the model's layers are 0 to {base.layers - 1}")
     shape = Steering(first=first, last=last) if settings.kind == "steered" else study.training.lora
     answered = (
-        conversation(
-            text, study.system, fill(settings.answer, Trait=trait.capitalize(), trait=trait)
-        )
-        for text in wording.fitting_questions
+        conversation(text, study.system, trait.capitalize()) for text in wording.fitting_questions
     )
     schedule = Schedule(
         "constant", settings.rate or FITTING_RATES[settings.kind], 0, settings.steps

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-KEYS, QUERIES, STAGES = 64, 32, 2
+# The fastest on an H100, for heads of 128.
+KEYS, QUERIES, STAGES = 64, 32, 3
 
 
 @triton.jit
