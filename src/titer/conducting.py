@@ -29,8 +29,6 @@ from titer.runs.workspace import STUDY_FILE, STUDY_HEADER, Workspace
 from titer.transfer.study import TransferStudy
 
 Ending = tuple[Literal["finished", "stopped", "unfinished"], tuple[str, ...]]
-# Each repair sets one damaged result aside, so this many means that the disk itself is failing.
-MOST_REPAIRS = 1000
 
 
 def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> Ending:
@@ -89,10 +87,9 @@ def plan(study: Study, workspace: Workspace) -> dict[str, Any]:
 def report(study: Study, workspace: Workspace) -> Ending:
     device = read_progress(workspace.folder(study.name)).get("device", "")
     lab = _lab(study, workspace, Machine(device, "CPU" not in device), "fp32")
-    with _naming_a_full_disk(workspace):
-        ending = _conduct_and_publish(study, lab, workspace)
-        _write_study(study, lab, workspace)
-    return ending
+    # Held from the first look at the store, or an older view could replace a run's own report.
+    with _naming_a_full_disk(workspace), workspace.publishing(study.name):
+        return _conduct_and_publish(study, lab, workspace)
 
 
 def _this_machine() -> tuple[Machine, Precision, int]:
@@ -147,7 +144,8 @@ def _follow(experiment: Experiment) -> Ending:
 
 
 def _conduct_and_publish(study: Study, lab: Lab, workspace: Workspace) -> Ending:
-    for _ in range(MOST_REPAIRS):
+    found: set[str] = set()
+    while True:
         try:
             experiment = _experiment(study, lab)
             ending = _follow(experiment)
@@ -159,11 +157,15 @@ def _conduct_and_publish(study: Study, lab: Lab, workspace: Workspace) -> Ending
                 lab.progress.end_stage()
             experiment.context.provenance = _provenance(study, lab, workspace)
             with workspace.publishing(study.name):
+                _write_study(study, lab, workspace)
                 experiment.publish(workspace.folder(study.name))
             return ending
         except Damaged as error:
+            # Found again: this command makes no repairs, or the disk itself is failing.
+            if str(error) in found:
+                raise
+            found.add(str(error))
             logging.getLogger("titer").warning("%s", error)
-    raise TiterError(f"results in {workspace.store_root} keep being damaged; check the disk")
 
 
 def _provenance(study: Study, lab: Lab, workspace: Workspace) -> dict[str, Any]:
@@ -189,7 +191,7 @@ def _write_study(study: Study, lab: Lab, workspace: Workspace) -> None:
 
 @contextlib.contextmanager
 def _stopping_on_signals(executor: Executor) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM saves the work in progress; a second stops at once."""
+    """The first Ctrl-C or SIGTERM saves the work in progress; a further Ctrl-C stops at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -2,8 +2,9 @@
 
 import os
 import uuid
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -28,13 +29,18 @@ class _Remote:
         self.store = Store(root)
         self.worker: Worker | None = None
 
-    def describe(self, token: str) -> tuple[bool, str, Precision]:
+    def sees(self, token: str) -> bool:
+        return (self.store.scratch / token).exists()
+
+    def describe(self) -> tuple[str, Precision]:
         from titer.engine.device import best_device, device_name, fastest_precision
 
-        shared = (self.store.scratch / token).exists()
-        return shared, device_name(best_device()), fastest_precision(best_device())
+        return device_name(best_device()), fastest_precision(best_device())
 
-    def run(self, base: Base, job: Job, index: int) -> tuple[int, Exception | None]:
+    def ping(self) -> None:
+        pass
+
+    def run(self, base: Base, job: Job, index: int) -> Exception | None:
         if not self.worker or self.worker.base != base:
             self.worker = Worker(base, self.store)
         report, stop = self.store.scratch / f"share-{index}", self.store.scratch / "stop"
@@ -46,13 +52,13 @@ class _Remote:
             job.run(self.worker)
         except (TiterError, OSError) as error:
             # Returned, because Ray would wrap it in a traceback.
-            return index, error
-        return index, None
+            return error
+        return None
 
 
 class Cluster:
     def __init__(self, ray: Any, store: Store):
-        self.ray, self.store = ray, store
+        self.ray, self.store, self.stopping = ray, store, False
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = int(sum(node.get("GPU", 0) for node in nodes))
         cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
@@ -71,52 +77,74 @@ class Cluster:
         self.actors = [remote.remote(store.root) for _ in range(count)]
         token = uuid.uuid4().hex
         (store.scratch / token).touch()
-        shared, devices, precisions = zip(
-            *ray.get([actor.describe.remote(token) for actor in self.actors]), strict=True
-        )
+        shared = ray.get([actor.sees.remote(token) for actor in self.actors])
         if not all(shared):
             raise InputError(
                 f"--ray: {shared.count(False)} of {count} workers cannot see {store.root.parent}. "
                 "Put the workspace (--out) in a folder that every node mounts at the same path"
             )
+        devices, precisions = zip(
+            *ray.get([actor.describe.remote() for actor in self.actors]), strict=True
+        )
         self.machine = Machine(devices[0], bool(gpus), count)
         self.precision: Precision = "bf16" if set(precisions) == {"bf16"} else "fp32"
 
     def run(self, base: Base, jobs: Sequence[Job], on_progress: OnProgress) -> None:
-        from ray.util import ActorPool
-
-        pool, failures = ActorPool(self.actors), []
         for report in self.store.scratch.glob("share-*"):
             report.unlink()
-        for index, job in enumerate(jobs):
-            pool.submit(
-                lambda actor, given: actor.run.options(max_task_retries=ATTEMPTS).remote(*given),
-                (base, job, index),
-            )
-        unfinished = set(range(len(jobs)))
-        while pool.has_next():
-            try:
-                index, failure = pool.get_next_unordered(timeout=1)
-                unfinished.remove(index)
-                failures += [failure] if failure else []
-                on_progress(index, 1.0)
-            except TimeoutError:
-                pass
-            except self.ray.exceptions.RayActorError as error:
-                failures.append(
-                    TiterError(f"a worker died {ATTEMPTS + 1} times at one job: {error}")
-                )
-            if failures and not all(isinstance(failure, Damaged) for failure in failures):
-                self.stop()
-            for report in self.store.scratch.glob("share-*"):
-                index = int(report.name.removeprefix("share-"))
-                if index in unfinished and (share := report.read_text()):
-                    on_progress(index, float(share))
+        waiting, deaths = deque(range(len(jobs))), Counter[int]()
+        failures: list[Exception] = []
+        # Ray's own retries would hold a job for its dead worker, whose node may never return.
+        # So a worker gets a job only after it has answered, and any worker gets the next one.
+        calls: dict[Any, tuple[Any, int | None]] = {_ping(one): (one, None) for one in self.actors}
+        idle: list[Any] = []
+        while True:
+            while idle and waiting and not self.stopping:
+                actor, job = idle.pop(), waiting.popleft()
+                calls[actor.run.remote(base, jobs[job], job)] = actor, job
+            running = [index for _, index in calls.values() if index is not None]
+            if not running and (self.stopping or not waiting):
+                break
+            self._read_shares(running, on_progress)
+            for call in self.ray.wait([*calls], timeout=1)[0]:
+                actor, index = calls.pop(call)
+                try:
+                    failure = self.ray.get(call)
+                except self.ray.exceptions.RayActorError as error:
+                    if index is None:
+                        raise TiterError(f"a worker cannot be started again: {error}") from None
+                    calls[_ping(actor)] = actor, None
+                    deaths[index] += 1
+                    if deaths[index] < ATTEMPTS:
+                        waiting.appendleft(index)
+                        continue
+                    failure = TiterError(f"a worker died {ATTEMPTS} times at one job: {error}")
+                else:
+                    idle.append(actor)
+                if failure:
+                    failures.append(failure)
+                    if not isinstance(failure, Damaged):
+                        self.stop()
+                elif index is not None:
+                    on_progress(index, 1.0)
+        failures += [Interrupted()] if self.stopping else []
         if failures:
             raise next((one for one in failures if not isinstance(one, Damaged)), failures[0])
 
+    def _read_shares(self, running: Sequence[int], on_progress: OnProgress) -> None:
+        for index in running:
+            # The file may be absent, or half written.
+            with suppress(OSError, ValueError):
+                on_progress(index, float((self.store.scratch / f"share-{index}").read_text()))
+
     def stop(self) -> None:
+        self.stopping = True
         (self.store.scratch / "stop").touch()
+
+
+def _ping(actor: Any) -> Any:
+    """Answered once the worker is up, however long its restart takes."""
+    return actor.ping.options(max_task_retries=-1).remote()
 
 
 @contextmanager

@@ -62,7 +62,8 @@ def _measured(store: Store, base: Base, device: str) -> dict[str, list[float]]:
     path = store.root / LOG
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
-            key, measured_on, activity, tokens, seconds = json.loads(line)
+            key, measured_on, activity, *amounts = json.loads(line)
+            tokens, seconds = map(float, amounts)
         except (ValueError, TypeError):
             continue  # A line cut short by a crash.
         if (key, measured_on) == (base.key, device):

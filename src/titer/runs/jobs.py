@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING
 
 from titer.runs.measures import Measured
@@ -55,7 +56,8 @@ class Backlog:
 
     def __init__(self, store: Store, wanted: Iterable[Task], assumed: Iterable[Task] = ()):
         """`assumed` tasks count as done, for planning."""
-        self.store = store
+        # Many measures ask after one checkpoint.
+        self.store, self._has = store, cache(store.has)
         self.tasks: list[Task] = []
         self.courses: dict[Run, Course] = {}
         self.missing: set[Task] = set()
@@ -70,14 +72,22 @@ class Backlog:
     def _visit(self, task: Task) -> bool:
         """File the task if it is missing. Returns whether it is lost to a run that diverged."""
         if task not in self._lost:
-            self._lost[task] = not self.store.has(task) and self._file(task)
+            self._lost[task] = not self._has(task) and self._file(task)
+            if not isinstance(task, Point | Measured) and task not in self.missing:
+                self._visit_answers(task)
         return self._lost[task]
+
+    def _visit_answers(self, task: Task) -> None:
+        """Answers are published too, so they must be there even if all that reads them is."""
+        for need in task.needs:
+            if isinstance(need, Measured):
+                self._visit(need)
 
     def _file(self, task: Task) -> bool:
         point, needs = (task if isinstance(task, Point) else None), task.needs
         if isinstance(task, Measured) and task.measure.in_passing:
             weights = task.weights
-            if isinstance(weights, Checkpoint) and not self.store.has(weights):
+            if isinstance(weights, Checkpoint) and not self._has(weights):
                 point, needs = weights, [*weights.needs, *task.measure.needs]
         if (point and point.step >= self._end(point.on)) or any(map(self._visit, needs)):
             return True

@@ -1,6 +1,7 @@
 """Progress: bars on a terminal, plain lines in a log, and a file that `titer status` reads."""
 
 import json
+import math
 import time
 from contextlib import suppress
 from functools import cache
@@ -25,8 +26,8 @@ def duration(seconds: float) -> str:
 
 def read_progress(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / FILE).read_bytes())
-    except (FileNotFoundError, ValueError):
+        return {**json.loads((folder / FILE).read_bytes())}
+    except (FileNotFoundError, ValueError, TypeError):
         return {}
 
 
@@ -58,7 +59,7 @@ class Progress:
             self.end_stage()
             self.title, self.done, self.stage_started = title, 0.0, time.monotonic()
             self.record.update(device=self.device, versions=_versions())
-            self.worked = True
+            self.worked, self.last_write = True, -math.inf
             self.bars.update(self.bar, visible=True)
             if self.console.is_terminal:
                 self.bars.start()

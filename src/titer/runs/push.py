@@ -117,7 +117,7 @@ class _Upload:
         if self.private and not self.api.model_info(self.repo, timeout=STALL_SECONDS).private:
             raise InputError(
                 f"{self.repo} already exists and is public, so nothing was sent; name another "
-                "repository, or ask for a public push"
+                "repository, or allow it with --public"
             )
         card = self.files[self.own_card] = model_card(self.folder, self.repo).encode()
         # The front page is this study's card, unless another study or a person wrote it.

@@ -29,6 +29,8 @@ class Store:
         self.root = root
         # Whatever is here belongs to the command that holds the workspace.
         self.scratch = root / "scratch"
+        # Copying a workspace changes its files' times. Each is then hashed once, not at each look.
+        self._hashed: set[tuple[Any, ...]] = set()
 
     def has(self, task: Task) -> bool:
         """Cheap: only files whose size or time has changed are hashed."""
@@ -47,16 +49,20 @@ class Store:
             intact = manifest["key"] == task.key and bool(manifest["files"])
             for name, (sha256, *stamp) in manifest["files"].items() if intact else ():
                 path = folder / name
-                intact = (trust_times and _stamp(path) == stamp) or sha256_of(path) == sha256
-                if not intact:
+                now = _stamp(path)
+                if trust_times and (now == stamp or (path, *now) in self._hashed):
+                    continue
+                if not (intact := sha256_of(path) == sha256):
                     break
+                self._hashed.add((path, *now))
         except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             intact = False
         if intact:
             return folder
         aside = self.root / "damaged" / f"{task.kind}-{task.key}-{uuid.uuid4().hex[:6]}"
-        aside.parent.mkdir(exist_ok=True)
-        if folder.exists():
+        aside.parent.mkdir(parents=True, exist_ok=True)
+        # Another worker or command may have found it first.
+        with suppress(FileNotFoundError):
             folder.rename(aside)
         raise Damaged(f"{path} is missing or altered. `titer run` makes that result again.")
 

@@ -1,10 +1,12 @@
 """Training runs to the points that are wanted of them, several in a batch, with resume points."""
 
+import io
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,9 +80,9 @@ class _Student:
 
         def write() -> None:
             with worker.store.writing(task) as folder:
-                np.save(folder / HISTORY, history)
+                _save_array(folder / HISTORY, history)
                 if isinstance(shape, Steering):
-                    np.save(folder / VECTORS, adapter.weights.numpy())
+                    _save_array(folder / VECTORS, adapter.weights.numpy())
                 else:
                     save_adapter(adapter, worker.model.dims, folder, worker.base.name)
 
@@ -126,6 +128,13 @@ def train(worker: Worker, courses: Sequence[Course]) -> None:
             if students:
                 done += _advance(worker, students, done, total) * len(students)
         written.result()
+
+
+def _save_array(path: Path, array: np.ndarray) -> None:
+    """Written by Python: on a full disk numpy gives no error number, or no error at all."""
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    path.write_bytes(buffer.getvalue())
 
 
 def _write(writes: Sequence[Write]) -> None:

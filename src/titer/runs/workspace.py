@@ -59,8 +59,7 @@ class Workspace:
     def held(self, name: str) -> Iterator[None]:
         """One command computes in a workspace at a time. The locks go when its process does."""
         try:
-            self.folder(name).mkdir(parents=True, exist_ok=True)
-            self.store_root.mkdir(exist_ok=True)
+            self.store_root.mkdir(parents=True, exist_ok=True)
         except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
             raise InputError(f"--out: cannot write to {self.root}: {error.strerror}") from None
         try:
@@ -70,7 +69,7 @@ class Workspace:
                 f"another titer command is running in {self.root}. Wait for it (`titer status` "
                 "shows its progress), or use another --out"
             ) from None
-        with lock, filelock.FileLock(self.root / name / ".running"):
+        with lock, filelock.FileLock(self.folder(name) / ".running"):
             if not (self.store_root / STAMP).exists():
                 write_atomically(self.store_root / STAMP, json.dumps({"format": FORMAT}))
             shutil.rmtree(self.store_root / "scratch", ignore_errors=True)
@@ -84,6 +83,11 @@ class Workspace:
         except filelock.Timeout:
             return True
 
-    def publishing(self, name: str) -> filelock.BaseFileLock:
-        """Held while a study's folder is written or uploaded."""
-        return filelock.FileLock(self.root / name / ".publishing")
+    @contextmanager
+    def publishing(self, name: str) -> Iterator[None]:
+        """Held while a study's folder is written or uploaded. Its holder may take it again."""
+        with filelock.FileLock(self.root / name / ".publishing", is_singleton=True):
+            # Drafts of `write_atomically` that a killed command left.
+            for draft in (self.root / name).glob("[!.]*/.*." + "[0-9a-f]" * 32):
+                draft.unlink()
+            yield
