@@ -1,9 +1,11 @@
 """Conversations and question lists, from the user's files or the Hub."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from titer.data.records import Record, parse_json, read_records
+from titer.errors import InputError
 
 Message = dict[str, str]
 Conversation = list[Message]
@@ -21,6 +23,15 @@ def read_conversations(source: str) -> list[Conversation]:
     `"context": "true"`: it is there to be read, not learned.
     """
     return [_conversation(record) for record in read_records(source)]
+
+
+def as_conversations(rows: Iterable[Any]) -> list[Conversation]:
+    """The same of rows in memory, where a row may also be a bare list of messages."""
+    tabled = ({"messages": list(row)} if isinstance(row, list | tuple) else row for row in rows)
+    found = [_conversation(Record("the data", f"row {n}", row)) for n, row in enumerate(tabled, 1)]
+    if not found:
+        raise InputError("the data has no rows")
+    return found
 
 
 def read_questions(source: str) -> list[str]:

@@ -37,7 +37,7 @@ _BRIEF = {
     },
 }
 
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
+Text = Annotated[str, StringConstraints(pattern=r"\S", strict=True)]
 
 
 class Wording(Settings):
