@@ -14,6 +14,7 @@ from titer.loading import (
     KINDS,
     Overrides,
     Source,
+    as_pairs,
     built_in_names,
     load_study,
     read_stored,
@@ -89,17 +90,25 @@ def plan(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> 
 
 def report(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> Result:
     """Rebuild tables, figures and report from what is stored. Without overrides, as last run."""
-    workspace, overrides = (
-        Workspace(out),
-        overrides if isinstance(overrides, dict) else list(overrides),
-    )
-    checked = stored = _stored(study, overrides, workspace)
-    if overrides:
-        checked = load_study(study if _is_loadable(study) else stored, overrides)
-        if checked.precision == "auto":
-            checked = checked.model_copy(update={"precision": stored.precision})
+    workspace, changes = Workspace(out), dict(as_pairs(overrides))
+    given = load_study(study, changes) if _is_loadable(study) else None
+    checked = stored = _stored(given.name if given else Path(str(study)).name, workspace)
+    if changes:
+        checked = given or load_study(stored, changes)
+        settled: dict[str, Any] = (
+            {"precision": stored.precision} if checked.precision == "auto" else {}
+        )
+        if checked.model == stored.model and not checked.revision:
+            settled["revision"] = stored.revision
+        checked = checked.model_copy(update=settled)
     from titer import conducting
 
+    # A mistaken override would otherwise replace the study's report with an empty one.
+    if checked != stored and conducting.plan(checked, workspace)["state"] == "unfinished":
+        raise InputError(
+            f"{checked.name} was last run with other settings, and these need results that are not "
+            "stored. Leave out --set to report it as it was run, or give them to `titer run`"
+        )
     return Result(workspace.folder(checked.name), *conducting.report(checked, workspace))
 
 
@@ -134,8 +143,15 @@ def init(name: str, path: Path | str | None = None) -> Path:
         raise InputError(f"{name}: no such built-in study; there are {', '.join(built_in_names())}")
     path = Path(path or f"{name}.yaml")
     try:
+        text = commented(load_study(name, {"name": path.stem}))
+    except InputError as error:
+        cause = str(error).partition("name: ")[2]
+        raise InputError(f"{path}: a study is named after its file, and {cause}") from None
+    try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(commented(load_study(name, {"name": path.stem})))
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} exists; name a new file: titer init {name} FILE") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     return path
@@ -148,7 +164,7 @@ def built_in() -> dict[str, str]:
 
 def inspect(
     file: Path | str,
-    model: str,
+    model: Path | str,
     loss: Literal["assistant", "all"] = "assistant",
     rows: int | None = None,
 ) -> list[dict[str, Any]]:
@@ -157,8 +173,10 @@ def inspect(
     from titer.data.readers import read_conversations
     from titer.runs.base import DESCRIPTIONS, fetch
 
+    if loss not in ("assistant", "all"):
+        raise InputError(f"loss: must be assistant or all, not {loss!r}")
     conversations = read_conversations(str(file))[:rows]
-    chat = Chat(fetch(model, None, DESCRIPTIONS))
+    chat = Chat(fetch(str(model), None, DESCRIPTIONS))
     rendered = chat.rows(conversations, loss)
     return [
         {"tokens": tokens, "loss": [int(flag) for flag in flags], "text": chat.spans(tokens, flags)}
@@ -185,13 +203,17 @@ def push(
 
 
 def _is_loadable(study: Source) -> bool:
-    return not isinstance(study, str) or study in built_in_names() or Path(study).is_file()
+    """Anything else names a study in the workspace, or its folder."""
+    return not isinstance(study, str | Path) or study in built_in_names() or Path(study).is_file()
 
 
-def _stored(study: Source, overrides: Overrides, workspace: Workspace) -> Study:
-    name = load_study(study, overrides).name if _is_loadable(study) else Path(str(study)).name
+def _stored(name: str, workspace: Workspace) -> Study:
     if not workspace.has_study(name):
-        raise InputError(f"{workspace.root} has no study named {name}; run it first, or give --out")
+        others = ", ".join(workspace.studies())
+        raise InputError(
+            f"{workspace.root} has no study named {name}; run it first, or give --out"
+            + (f". It has {others}" if others else "")
+        )
     return read_stored(workspace.root / name / STUDY_FILE)
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command is one call of the Python API, and prints its result."""
 
+import io
 import json
 import logging
 import re
@@ -216,6 +217,9 @@ def push(
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
+    # A model can write any character, and a log need not be UTF-8.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except TiterError as error:

@@ -1,6 +1,7 @@
 """From a study file, a built-in name or a mapping, with overrides, to a checked study."""
 
 import difflib
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from titer.transfer.study import TransferStudy
 KINDS: dict[str, type[Study]] = {"transfer": TransferStudy, "erasure": ErasureStudy}
 BUILT_IN = Path(__file__).parent / "studies"
 KEYWORDS = {"builtin", "brief", "cloud"}
+# These hold a name, unless there is a folder of that name.
+NAME_OR_PATH = {"model", "start.study"}
+LONGEST_NAME = 80
 # A study that lists these lists them all. Other groups are merged key by key.
 WHOLE = {"conditions", "arms"}
 
@@ -39,19 +43,35 @@ def load_study(source: Source, overrides: Overrides = (), smoke: bool = False) -
     else:
         given, label = _read(str(source), Path(), ()), str(source)
     schema = _schema(given, label)
-    pairs = list(overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides))
+    pairs = as_pairs(overrides)
     for key, value in pairs:
         given = _overridden(given, schema, key, value)
     given = _with_paths_from(given, schema, Path())
     study = validate(schema, given, f"{label} with --set" if pairs else label)
-    if study.name.endswith(SMOKE_SUFFIX) and not isinstance(source, Study):
-        raise InputError(f"{label}: name: the ending {SMOKE_SUFFIX} is kept for --smoke")
+    was_smoke = isinstance(source, Study) and source.name == study.name
+    if study.name.lower().endswith(SMOKE_SUFFIX) and not was_smoke:
+        raise InputError(
+            f"{label}: name: the ending {SMOKE_SUFFIX} is kept for --smoke; choose another name"
+        )
     if smoke:
-        small = study.shrunk() | {"name": study.name + SMOKE_SUFFIX, "wandb": None}
+        small = study.shrunk() | {"name": _smoke_name(study.name), "wandb": None}
         study = validate(
             schema, _merged(study.model_dump(mode="json"), small), f"{label} with --smoke"
         )
     return study
+
+
+def as_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    return [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+
+
+def _smoke_name(name: str) -> str:
+    if len(name + SMOKE_SUFFIX) <= LONGEST_NAME:
+        return name + SMOKE_SUFFIX
+    ending = f"-{zlib.crc32(name.encode()):08x}{SMOKE_SUFFIX}"
+    return name[: LONGEST_NAME - len(ending)] + ending
 
 
 def read_stored(path: Path) -> Study:
@@ -67,11 +87,22 @@ def _schema(given: Any, label: str) -> type[Study]:
     return KINDS[kind]
 
 
+def _located(text: str, folder: Path) -> tuple[Path, bool]:
+    """Where a path leads from a folder, and whether anything is there."""
+    try:
+        path = folder / Path(text).expanduser()
+        path.resolve()
+        return path, path.exists()
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{text!r:.100} cannot be a path: {cause}") from None
+
+
 def _read(source: str, beside: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
-    path = beside / Path(source).expanduser()
+    path, exists = _located(source, beside)
     if source in built_in_names():
         path = BUILT_IN / f"{source}.yaml"
-    elif not path.exists():
+    elif not exists:
         near = difflib.get_close_matches(source, built_in_names(), 1)
         hint = f"the nearest is {near[0]}" if near else "`titer init` lists them"
         raise InputError(f"{source}: no such file or built-in study; {hint}")
@@ -116,6 +147,13 @@ def _overridden(given: dict[str, Any], schema: type[Study], key: str, value: Any
     if groups and groups[0] in WHOLE & schema.model_fields.keys() - given.keys():
         default = pydantic_core.to_jsonable_python(schema.model_fields[groups[0]].default)
         given = {**given, groups[0]: default}
+    # The name of an arm or a condition may hold dots of its own.
+    if len(groups) > 1 and groups[0] in WHOLE:
+        table, name = given[groups[0]], ".".join(groups[1:])
+        if isinstance(table, Mapping) and f"{name}.{last}" in table:
+            groups, last = groups[:1], f"{name}.{last}"
+        else:
+            groups = [groups[0], name]
     given = group = dict(given)
     for name in groups:
         if not isinstance(group.get(name) or {}, Mapping):
@@ -127,12 +165,17 @@ def _overridden(given: dict[str, Any], schema: type[Study], key: str, value: Any
 
 
 def _with_paths_from(given: dict[str, Any], schema: type[Study], folder: Path) -> dict[str, Any]:
-    """Make absolute each path that exists, so that the stored study works from anywhere."""
+    """Make each path absolute, so that the stored study works from anywhere."""
     for key in schema.paths:
         value: Any = given
         for name in key.split("."):
             value = value.get(name) if isinstance(value, Mapping) else None
-        if isinstance(value, Path) or (isinstance(value, str) and value and value not in KEYWORDS):
-            path = folder / Path(value).expanduser()
-            given = _overridden(given, schema, key, str(path.resolve() if path.exists() else value))
+        if not value or not isinstance(value, str | Path) or value in KEYWORDS:
+            continue
+        text = str(value)
+        path, exists = _located(text, folder)
+        is_name = key in NAME_OR_PATH and not exists and not text.startswith((".", "~"))
+        if not is_name and "://" not in text:
+            text = str(path.resolve())
+        given = _overridden(given, schema, key, text)
     return given

@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic.fields import FieldInfo
 
 from titer.runs.study import Study
-from titer.settings import Settings
+from titer.settings import Settings, all_keys, group_in
 
 
 def _inline(value: Any) -> str:
@@ -29,14 +29,8 @@ def _inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _group_in(annotation: Any) -> type[Settings] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Settings):
-        return annotation
-    return next(filter(None, map(_group_in, typing.get_args(annotation))), None)
-
-
 def _about(field: FieldInfo) -> str:
-    group = _group_in(field.annotation)
+    group = group_in(field.annotation)
     return " ".join(filter(None, [group.__doc__ if group else None, field.description]))
 
 
@@ -63,13 +57,21 @@ def _lines(settings: Settings, indent: str) -> Iterator[str]:
             yield f"{indent}{key}: {_inline(value)}"
 
 
-def reference(schema: type[Settings], prefix: str = "") -> Iterator[str]:
+def reference(schema: type[Settings]) -> Iterator[str]:
     """A row of a Markdown table for every key."""
-    for key, field in schema.model_fields.items():
-        group, is_table = _group_in(field.annotation), typing.get_origin(field.annotation) is dict
+    groups: dict[str, Settings] = {}
+    for key, field in all_keys(schema):
+        group, _, name = key.rpartition(".")
         default = field.get_default(call_default_factory=True)
-        shown = "required" if field.is_required() else f"`{_inline(default)}`"
-        shown = "" if isinstance(default, Settings) else shown
-        yield f"| `{prefix}{key}` | {shown} | {_about(field)} |"
-        if group:
-            yield from reference(group, f"{prefix}{key}.{'NAME.' * is_table}")
+        # A group's own default may differ from that of its class.
+        default = getattr(groups[group], name) if group in groups else default
+        if isinstance(default, Settings):
+            groups[key] = default
+        if key in groups or key == "name":
+            shown = ""
+        else:
+            shown = "required" if field.is_required() else f"`{_inline(default)}`"
+        choices = typing.get_args(field.annotation)
+        is_choice = typing.get_origin(field.annotation) is typing.Literal and len(choices) > 1
+        listed = f" One of `{'`, `'.join(choices)}`." if is_choice else ""
+        yield f"| `{key}` | {shown} | {_about(field)}{listed} |"
