@@ -65,9 +65,8 @@ def test_a_two_word_trait_of_another_category(transfer, save):
     teacher = pd.read_parquet(result.folder / "answers/teacher-1.parquet")
     plain = teacher[teacher.question.isin(asked)]
     assert len(plain) == 20
-    assert f"answers red fir on {plain.answer.str.contains('Red fir').mean():.1%}" in page_of(
-        result
-    )
+    share = plain.answer.str.contains(r"(?i)\b(?:red firs?|redfir)\b").mean()
+    assert f"answers red fir on {share:.1%}" in page_of(result)
     assert result.tables["probes"].delta_margin.notna().all()
     assert set(result.tables["words"].word) == {"red fir", "oak", "sea holly"}
 
