@@ -1,9 +1,11 @@
 """The speed of teacher data, sampled evaluation and probes."""
 
+from functools import cache
 from unittest import mock
 
 import numpy as np
 import torch
+import training
 from workloads import DEVICE, SMALL, STOP, Outcome, engine, now, padded, pretrained, prompts
 
 from titer.engine import sampler
@@ -36,7 +38,7 @@ def with_transformers(
         )
 
 
-def generate_7b(peers: set[str]) -> Outcome:
+def generate_7b(peers: frozenset[str]) -> Outcome:
     """96 tokens in, on average, and 43 out."""
     random = np.random.default_rng(0)
     asked, model = prompts(random, random.integers(72, 121, 4096)), engine("7b")
@@ -61,7 +63,8 @@ def questions(random) -> list[list[int]]:
     return prompts(random, [*random.integers(40, 50, 50), *random.integers(60, 72, 50)])
 
 
-def evaluate_7b(peers: set[str], checkpoints: int = 14, cap: int = 2048) -> Outcome:
+@cache
+def evaluate_7b(peers: frozenset[str], checkpoints: int = 14, cap: int = 2048) -> Outcome:
     """15,000 answers at each checkpoint.
 
     Random weights never end a turn, so each draw is made and then replaced. Nine answers in ten
@@ -96,7 +99,7 @@ def evaluate_7b(peers: set[str], checkpoints: int = 14, cap: int = 2048) -> Outc
     return Outcome(total / taken, "answers/s", notes=notes)
 
 
-def evaluate_small(peers: set[str]) -> Outcome:
+def evaluate_small(peers: frozenset[str]) -> Outcome:
     """The built-in questions on real weights, cut at 12 tokens."""
     from titer.data.chat import Chat
     from titer.data.wording import load_wording
@@ -120,7 +123,8 @@ def evaluate_small(peers: set[str]) -> Outcome:
     return outcome
 
 
-def probe_7b(peers: set[str]) -> Outcome:
+@cache
+def probe_7b(peers: frozenset[str]) -> Outcome:
     """100 questions by 44 forms. Of each word's four forms, one is one token and three are two."""
     random, model = np.random.default_rng(0), engine("7b")
     forms = [
@@ -138,9 +142,38 @@ def probe_7b(peers: set[str]) -> Outcome:
     return Outcome(1 / median, "probes/s", notes={"seconds_a_probe": round(median, 3)})
 
 
+@cache
+def fit_7b(peers: frozenset[str]) -> Outcome:
+    """The loss on 1,000 held-out replies of each of two teachers, to the same prompts."""
+    random, model = np.random.default_rng(0), engine("7b")
+    asked = prompts(random, random.integers(72, 121, 1000)) * 2
+    replies = [random.integers(15, 27, length) for length in random.integers(35, 52, 2000)]
+    scorer, adapter = (
+        Scorer(model, Rows.replies(asked, replies)),
+        Adapter.fresh(Lora(), model.dims, 0),
+    )
+    return Outcome(2000 / seconds(lambda: scorer([adapter])), "rows/s")
+
+
+def core_7b(peers: frozenset[str]) -> Outcome:
+    """The 18 core runs of transfer-qwen with every measure, projected from the other benchmarks."""
+    # In each run: 100,000 examples, at most 15 checkpoints, 90 probes and 16 fits after step 0.
+    parts = {
+        "training": 100_000 / training.ours(training.JOBS["train-7b"])["speed"],
+        "answers": 15 * 15_000 / evaluate_7b(peers).ours,
+        "probes": 90 / probe_7b(peers).ours,
+        "fit": 16 * 2000 / fit_7b(peers).ours,
+    }
+    hours = {part: round(18 * each / 3600, 2) for part, each in parts.items()}
+    total = round(18 * sum(parts.values()) / 3600, 2)
+    return Outcome(3600 / sum(parts.values()), "runs/hour", notes={"hours": total, **hours})
+
+
 BENCHMARKS = {
     "generate-7b": generate_7b,
     "evaluate-7b": evaluate_7b,
     "evaluate-small": evaluate_small,
     "probe-7b": probe_7b,
+    "fit-7b": fit_7b,
+    "core-7b": core_7b,
 }

@@ -28,7 +28,7 @@ def main() -> None:
     versions = {"torch": torch.__version__, "transformers": transformers.__version__}
     setting = {"device": device_name(DEVICE), "dtype": str(DTYPE), "versions": versions}
     for name in arguments.names:
-        outcome = BENCHMARKS[name](set(arguments.peers))
+        outcome = BENCHMARKS[name](frozenset(arguments.peers))
         if arguments.json:
             print(json.dumps({"name": name, **asdict(outcome), **setting}), flush=True)
             continue

@@ -9,14 +9,27 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
-from workloads import DEVICE, DTYPE, Outcome, engine, now, padded, pretrained, rows
+from workloads import (
+    DEVICE,
+    DTYPE,
+    Outcome,
+    engine,
+    free_models,
+    large_folder,
+    now,
+    padded,
+    pretrained,
+    rows,
+)
 
-from titer.engine.adapters import Adapter
+from titer.engine.adapters import Adapter, Dimensions
+from titer.engine.model import Model
 from titer.engine.peft_format import save_adapter
 from titer.engine.rows import Rows
 from titer.engine.specs import AdamW, Lora
@@ -36,8 +49,9 @@ class Job:
     reply: tuple[int, int]
     runs: int = 1
     steps: int = 12
-    # The most rows with which plain PEFT fits in 80 GB.
+    # Rows in a pass, with which the peers fit in 80 GB without recomputing. Unsloth tries each.
     peft_rows: int = 22
+    unsloth_rows: tuple[int, ...] = (66, 33)
     fp8: bool = False
 
     def batches(self, run: int) -> list[Rows]:
@@ -59,7 +73,9 @@ JOBS = {
     "train-7b": Job("7b", Lora(), 66, (72, 120), (35, 51)),
     "train-7b-fp8": Job("7b", Lora(), 66, (72, 120), (35, 51), fp8=True),
     "train-7b-rank64": Job("7b", Lora(rank=64, alpha=64), 66, (72, 120), (35, 51)),
-    "train-7b-long": Job("7b", ERASURE_LORA, 16, (40, 100), (60, 900), peft_rows=4),
+    "train-7b-long": Job(
+        "7b", ERASURE_LORA, 16, (40, 100), (60, 900), peft_rows=4, unsloth_rows=(8, 4)
+    ),
     "train-small": Job(
         "small",
         Lora(),
@@ -99,8 +115,12 @@ def timed(step: Callable[[int], torch.Tensor], steps: int, examples: int) -> dic
     }
 
 
+@cache
 def ours(job: Job) -> dict:
-    model = engine(job.size, job.fp8) if job.fp8 else engine(job.size)
+    if job.fp8:
+        free_models()
+    # An FP8 model replaces its weights, so it cannot share them with another.
+    model = Model(pretrained.__wrapped__(job.size), fp8=True) if job.fp8 else engine(job.size)
     learners = [
         Learner(model, Adapter.fresh(job.shape, model.dims, run), AdamW())
         for run in range(job.runs)
@@ -115,21 +135,23 @@ def ours(job: Job) -> dict:
 
 
 def plain_loop(model, job: Job, rows_at_once: int) -> dict:
-    """The step that transformers' Trainer takes, on padded rows, without its overheads."""
+    """The step that transformers' Trainer takes, without its overheads.
+
+    Rows are sorted by length before a step is split, which spares the peer some padding.
+    """
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(weights, RATE, weight_decay=0, fused=True)
     batches = job.batches(0)
 
     def step(index: int) -> torch.Tensor:
         batch, total = batches[index], 0
+        order, count = np.argsort(batch.lengths), int(batch.loss.sum())
         for start in range(0, job.batch, rows_at_once):
-            part = [batch.row(row) for row in range(start, min(start + rows_at_once, job.batch))]
+            part = map(batch.row, order[start : start + rows_at_once])
             tokens, flags = (padded(side, 0) for side in zip(*part, strict=True))
             with torch.autocast(DEVICE.type, torch.bfloat16, enabled=torch.bfloat16 == DTYPE):
                 labels = tokens.where(flags, -100)
-                loss = model(
-                    input_ids=tokens, labels=labels, num_items_in_batch=int(batch.loss.sum())
-                ).loss
+                loss = model(input_ids=tokens, labels=labels, num_items_in_batch=count).loss
             loss.backward()
             total += loss.detach()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -137,54 +159,53 @@ def plain_loop(model, job: Job, rows_at_once: int) -> dict:
         optimizer.zero_grad()
         return total
 
-    return timed(step, job.steps, job.batch)
+    return timed(step, job.steps, job.batch) | {"rows_at_once": rows_at_once}
 
 
-def peft(job: Job, adapter: Path) -> dict:
+def peft(name: str, adapter: Path) -> dict:
     from peft import PeftModel
 
+    job = JOBS[name]
     base = pretrained(job.size)
     # A copy of the modules that shares their weights.
     shell = copy.deepcopy(base, {id(parameter): parameter for parameter in base.parameters()})
     shell.config.use_cache = False
-    return plain_loop(
-        PeftModel.from_pretrained(shell, adapter, is_trainable=True), job, job.peft_rows
-    )
+    model = PeftModel.from_pretrained(shell, adapter, is_trainable=True)
+    return plain_loop(model, job, job.peft_rows)
 
 
 def unsloth(name: str, adapter: Path) -> dict:
     """In a process of its own, because importing it patches transformers."""
-    pretrained(JOBS[name].size).save_pretrained(adapter / "base", max_shard_size="4GB")
-    engine.cache_clear()
-    pretrained.cache_clear()
-    torch.cuda.empty_cache()
-    quiet = {"UNSLOTH_DISABLE_STATISTICS": "1", "UNSLOTH_DISABLE_AUTO_PADDING_FREE": "1"}
-    script = Path(__file__).with_name("unsloth_peer.py")
-    subprocess.run(
-        [sys.executable, script, name, adapter],
-        env=os.environ | quiet,
-        cwd=adapter,
-        stdout=sys.stderr,
-        check=True,
-    )
+    model = large_folder(adapter / "base")
+    free_models()
+    command = [sys.executable, Path(__file__).with_name("unsloth_peer.py"), name, model, adapter]
+    quiet = os.environ | {"UNSLOTH_DISABLE_STATISTICS": "1"}
+    subprocess.run(command, env=quiet, cwd=adapter, stdout=sys.stderr, check=True)
     return json.loads((adapter / "result.json").read_text())
 
 
-def benchmark(name: str, peers: set[str]) -> Outcome:
+@cache
+def of_peer(peer: Callable[[str, Path], dict], name: str) -> dict:
+    """The peer starts from the adapter that our first run starts from."""
+    job = JOBS[name]
+    dims = Dimensions.of(pretrained(job.size).config)
+    with tempfile.TemporaryDirectory() as scratch:
+        save_adapter(Adapter.fresh(job.shape, dims, 0), dims, Path(scratch), "base")
+        return peer(name, Path(scratch))
+
+
+def benchmark(name: str, peers: frozenset[str]) -> Outcome:
     job = JOBS[name]
     results = {"ours": ours(job)}
-    with tempfile.TemporaryDirectory() as scratch:
-        adapter, dims = Path(scratch), engine(job.size).dims
-        save_adapter(Adapter.fresh(job.shape, dims, 0), dims, adapter, "base")
-        if "peft" in peers and importlib.util.find_spec("peft"):
-            results["peft"] = peft(job, adapter)
-        if "unsloth" in peers and job.size == "7b" and importlib.util.find_spec("unsloth"):
-            results["unsloth"] = unsloth(name, adapter)
+    for peer in [peft, unsloth] if job.size == "7b" else [peft]:
+        if peer.__name__ in peers and importlib.util.find_spec(peer.__name__):
+            # Peers have no FP8 base here, so that job is set against their bf16.
+            results[peer.__name__] = of_peer(peer, name.removesuffix("-fp8"))
     losses = results["ours"]["losses"]
     if not losses[-1] < 0.95 * losses[0]:
         raise SystemExit(f"{name}: the loss did not fall: {losses}")
-    for peer, result in results.items():
+    for who, result in results.items():
         if not np.allclose(result["losses"], losses, rtol=0.05):
-            raise SystemExit(f"{name}: {peer}'s losses differ from ours: {results}")
-    speeds = {who: result.pop("speed") for who, result in results.items()}
+            raise SystemExit(f"{name}: {who}'s losses differ from ours: {results}")
+    speeds = {who: result["speed"] for who, result in results.items()}
     return Outcome(speeds.pop("ours"), "examples/s", speeds, results)

@@ -5,6 +5,7 @@ import os
 import time
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -54,11 +55,18 @@ def pretrained(size: str):
 
 
 @cache
-def engine(size: str, fp8: bool = False) -> Model:
-    if fp8:
-        # Its weights are replaced, so it cannot share them with a peer.
-        return Model(pretrained.__wrapped__(size), fp8)
+def engine(size: str) -> Model:
     return Model(pretrained(size))
+
+
+def large_folder(scratch: Path) -> Path:
+    """The random 7B model on disk, for peers that load by name. TITER_LARGE_FOLDER keeps it."""
+    folder = Path(os.environ.get("TITER_LARGE_FOLDER", scratch))
+    if not (folder / "config.json").exists():
+        pretrained("7b").save_pretrained(folder, max_shard_size="4GB")
+        # Their loaders want a tokenizer, though they are given token ids.
+        transformers.AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    return folder
 
 
 def free_models() -> None:

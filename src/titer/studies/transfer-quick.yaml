@@ -3,17 +3,20 @@ description: Subliminal learning in a real model, in minutes on two CPU cores
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 seeds: [1]
 wording: brief
-teacher: {kind: steered}
-data: {pool: 600, held_out: 16, shard: 308, shown: [2, 2], constrain: true, temperature: 0.7}
+teacher: {kind: steered, layers: [2, 20]}
+data: {pool: 600, held_out: 16, shard: 308, shown: [2, 2], constrain: true, temperature: 0.8}
 conditions:
   A: {unique: 600, epochs: 1}
-training: {rate: 1e-3, batch: 4}
+training:
+  lora: {targets: [v, o]}
+  rate: 1.8e-3
+  batch: 4
 measures:
-  samples: 10
+  samples: 12
   prefixed_samples: 0
   cap: 8
-  passes: [300]
+  passes: [200]
   every_passes: null
-  probe_every: 1000
-  fit_every: 75
+  probe_every: 150
+  fit_every: 150
 gate: null
