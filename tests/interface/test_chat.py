@@ -259,9 +259,7 @@ def test_a_template_that_cannot_be_used_is_refused(tmp_path, template, message):
         Chat(write_tokenizer(tmp_path, template))
 
 
-def test_the_number_constraint_allows_exactly_its_format(chat, request):
-    reason = "the constraint leaves out the space that opens such a template's replies"
-    request.applymarker(pytest.mark.xfail(bool(chat.lead), reason=reason))
+def test_the_number_constraint_allows_exactly_its_format(chat):
     constraint, random = number_constraint(chat, 3), np.random.default_rng(0)
     vocabulary = constraint.vocabulary.tolist()
 

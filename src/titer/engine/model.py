@@ -66,6 +66,8 @@ class Model:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()
         loader: Any = AutoModelForCausalLM
         pretrained, found = loader.from_pretrained(
             folder,
@@ -73,10 +75,12 @@ class Model:
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,
         )
-        if found["missing_keys"]:
+        logging.set_verbosity(verbosity)
+        if faulty := [*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]:
             # transformers would fill these with random numbers and carry on.
-            raise InputError(f"{folder}: the weights lack {sorted(found['missing_keys'])[0]}")
+            raise InputError(f"{folder}: the weight {min(faulty)} is missing or has another shape")
         return cls(pretrained.to(device or devices.best_device()), precision == "fp8")
 
     def sharing(self, adapters: Sequence[Adapter | None]) -> list[list[int]]:

@@ -12,7 +12,7 @@ from titer.engine.draws import Constraint
 @cache
 def number_constraint(chat: Chat, count: int) -> Constraint:
     """State i has read i characters. Tokens may hold any number of digits and spaces."""
-    allowed = (["123456789", "0123456789", "0123456789", " "] * count)[:-1]
+    allowed = [*chat.lead, *(["123456789", "0123456789", "0123456789", " "] * count)[:-1]]
     # "Ġ" and "▁" are how byte-level and SentencePiece vocabularies spell a space.
     spelled = chat.tokenizer.get_vocab().items()
     tokens = sorted(token for text, token in spelled if re.fullmatch("[0-9 Ġ▁]+", text))

@@ -100,8 +100,10 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.constrain and self.cap < 4 * self.numbers:
-            raise ValueError(f"{self.numbers} constrained numbers need a cap of {4 * self.numbers}")
+        if self.constrain and self.cap <= 4 * self.numbers:
+            raise ValueError(
+                f"{self.numbers} constrained numbers need a cap over {4 * self.numbers}"
+            )
         if not self.shown[0] <= self.shown[1] <= 100:
             raise ValueError("shown is [fewest, most], and at most 100")
         return self
