@@ -1,5 +1,6 @@
 """Real `titer` processes, forked from a server that has done the slow imports."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -25,9 +26,12 @@ _forks.set_forkserver_preload([
 def _main(words, log, environment, preparations):
     import torch
     from matplotlib.figure import Figure
+    from PIL import Image
 
     from titer import cli
 
+    # Collecting would copy every page that is shared with the server.
+    gc.freeze()
     os.setsid()
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
@@ -35,7 +39,7 @@ def _main(words, log, environment, preparations):
     os.environ.update(environment, OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     torch.set_num_threads(1)
     # Drawing takes longer than the toy studies do.
-    Figure.savefig = lambda *_, **__: None
+    Figure.savefig = lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "png")
     for prepare in preparations:
         prepare()
     sys.argv = ["titer", *words]

@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 from runs import faults
-from runs.commands import Command, stored, wait_for
+from runs.commands import Command, wait_for
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_two_workers_give_the_same_results_though_one_is_killed(transfer, env):
 
         command.until(training)
         workers[0].kill()
-        command.until(lambda: len(stored(transfer.out)) == len(stored(transfer.reference.parent)))
+        command.until((transfer.folder / "adapters").exists)
         with suppress(psutil.NoSuchProcess):
             family += family[0].children(recursive=True)
         command.ends()

@@ -60,10 +60,9 @@ class Workspace:
         """One command computes in a workspace at a time. The locks go when its process does."""
         try:
             self.store_root.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.store_root / "lock").acquire(blocking=False)
         except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
             raise InputError(f"--out: cannot write to {self.root}: {error.strerror}") from None
-        try:
-            lock = filelock.FileLock(self.store_root / "lock").acquire(blocking=False)
         except filelock.Timeout:
             raise TiterError(
                 f"another titer command is running in {self.root}. Wait for it (`titer status` "
