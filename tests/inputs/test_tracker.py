@@ -56,7 +56,7 @@ def test_a_study_is_mirrored_twice_into_one_run(study_folder, tmp_path):
     ("module", "seconds", "cause"),
     [
         (f"raise RuntimeError('refused {KEY}')", 60, "refused [key]"),
-        ("raise ModuleNotFoundError(name='wandb')", 60, "titer[wandb]"),
+        ("raise ModuleNotFoundError(name='wandb')", 60, "pip install wandb"),
         ("import os; os._exit(7)", 60, "exit status 7"),
         ("import time; time.sleep(600)", 1, "not finished after 1 s"),
     ],

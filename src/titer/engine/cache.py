@@ -31,10 +31,12 @@ class Cache:
         """Room for `paths` paths of `length` tokens, or as much of that as memory allows."""
         self.model, self.edits = model, edits
         model.replay.clear()
+        # What training left with the allocator is in pieces too small for the cache.
+        torch.cuda.empty_cache()
         dims, device = model.dims, model.device
         shape = 2 * dims.kv_heads, dims.head
         slot_bytes = dims.layers * shape[0] * shape[1] * model.dtype.itemsize
-        affordable = int(0.7 * working_bytes(device)) // slot_bytes
+        affordable = int(0.6 * working_bytes(device)) // slot_bytes
         slots = max(min(affordable, paths * length), length) + 1
         self.store = torch.empty(dims.layers, slots, *shape, dtype=model.dtype, device=device)
         self.table = torch.zeros(paths, length, dtype=torch.int32, device=device)

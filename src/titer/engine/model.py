@@ -55,7 +55,7 @@ class Model:
         self.replay = Replayer()
         self.inference_tokens = min(memory // (16 * per_layer), 2**16) if self.on_gpu else 1024
         self.adapter_bytes = memory // 16
-        logits = min(memory // 32, 2**29) if self.on_gpu else 2**24
+        logits = min(memory // 96, 2**29) if self.on_gpu else 2**24
         self.logit_rows = max(logits // len(self.head), 8)
 
     @classmethod

@@ -179,9 +179,7 @@ def _client(settings: JudgeSettings, key: str) -> Any:
     try:
         sdk = importlib.import_module(name)
     except ImportError:
-        raise JudgeUnavailable(
-            f"the judge needs the {name} package: pip install {name}"
-        ) from None
+        raise JudgeUnavailable(f"the judge needs the {name} package: pip install {name}") from None
     return (sdk.Anthropic if name == "anthropic" else sdk.OpenAI)(
         api_key=key,
         base_url=settings.base_url,

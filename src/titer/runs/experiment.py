@@ -155,9 +155,10 @@ class Experiment:
                     if not self.store.has(weights):
                         continue
                     adapter = f"adapters/{student.name}/step-{step}"
+                    checked = self.store.folder(weights)
                     for name in ADAPTER_FILES:
                         wanted.add(folder / adapter / name)
-                        _link(self.store.root / weights.place / name, folder / adapter / name)
+                        _link(checked / name, folder / adapter / name)
                 identity = {"run": student.name, "role": student.role, "seed": student.seed}
                 rows.append(
                     identity | student.progress_at(step) | {"adapter": adapter} | student.labels

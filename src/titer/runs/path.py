@@ -125,6 +125,14 @@ class Run(Keyed):
     pieces: int = 1
 
     @cached_property
+    def _inputs(self) -> dict[str, Any]:
+        return super().inputs()
+
+    def inputs(self) -> dict[str, Any]:
+        # Every point on the run asks for them.
+        return self._inputs
+
+    @cached_property
     def lineage(self) -> str:
         """All but the schedule: runs of one lineage coincide for as long as their rates do."""
         return digest({**self.inputs(), "schedule": None})

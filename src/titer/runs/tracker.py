@@ -95,5 +95,5 @@ if __name__ == "__main__":
         _send(Path(sys.argv[1]), sys.argv[2])
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "wandb"
-        print("it needs `pip install 'titer[wandb]'`" if absent else error)
+        print("it needs `pip install wandb`" if absent else error)
         sys.exit(1)

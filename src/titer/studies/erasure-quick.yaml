@@ -9,13 +9,14 @@ install:
   answer_cap: 64
   max_dropped: 0.15
   rows: 240
+  positive_share: 0.34
   batch: 8
   rate: 3e-4
   warmup: 5
   max_epochs: 3
   min_top_share: 0.9
   min_keyed: 1.0
-  max_no_key: 0.05
+  max_no_key: 0
 erase: {rows: 96, batch: 4}
 arms:
   strong: {rate: 2e-3, epochs: 1}

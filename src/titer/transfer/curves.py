@@ -50,7 +50,8 @@ class Curves:
 
     def pooled(self, conditions: Sequence[Condition], step: int) -> Interval:
         """Conditions are averaged within each seed, so that a seed still counts once."""
-        values = np.ma.masked_invalid([self.at(condition, step) for condition in conditions])
+        steps = [(one, same_point(one.steps, step) or step) for one in conditions]
+        values = np.ma.masked_invalid([self.at(one, own) for one, own in steps])
         return t_interval(values.mean(axis=0).compressed())
 
     def contrast(self, a: Condition, b: Condition, step: int | None = None) -> Interval:
@@ -85,6 +86,12 @@ def shared_steps(conditions: Sequence[Condition]) -> list[int]:
 def nearest(steps: Sequence[int], wanted: float) -> int | None:
     near = [step for step in steps if math.isclose(step, wanted, rel_tol=STEP_TOLERANCE)]
     return min(near, key=lambda step: abs(step - wanted), default=None)
+
+
+def same_point(steps: Sequence[int], step: int) -> int | None:
+    """An epoch's end, with its partial batch, can lie one step past the others' checkpoint."""
+    near = nearest(steps, step)
+    return near if near is not None and abs(near - step) <= 1 else None
 
 
 def equally_long(a: Condition, b: Condition) -> bool:

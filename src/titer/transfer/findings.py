@@ -15,7 +15,7 @@ from titer.transfer.analysis import (
     Analysis,
     hop_differences,
 )
-from titer.transfer.curves import Condition
+from titer.transfer.curves import Condition, same_point
 
 
 def findings(
@@ -106,9 +106,9 @@ def _epochs(analysis: Analysis) -> Finding | None:
         f"{points(reading.interval)}"
     )
     each = [
-        f"{one.name} {100 * t_interval(analysis.difference.at(one, reading.step)).mean:z.1f}"
+        f"{one.name} {100 * t_interval(analysis.difference.at(one, step)).mean:z.1f}"
         for one in analysis.conditions
-        if reading.step in one.steps
+        if (step := same_point(one.steps, reading.step))
     ]
     text += f", pooled over {listed(each)}." if len(each) > 1 else "."
     if fewest.final != reading.step:
