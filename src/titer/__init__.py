@@ -1,11 +1,10 @@
 """titer measures how much fine-tuning puts a behaviour into a model, or takes one out."""
 
 import importlib
-import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from titer.api import Result, analyze, inspect, plan, push, report, run, status
+    from titer.api import Result, analyze, inspect, plan, push, rebuild_report, run, status
     from titer.engine.adapters import Adapter
     from titer.engine.specs import AdamW, Lora
     from titer.errors import InputError, TiterError
@@ -14,8 +13,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdamW", "Adapter", "ChatModel", "InputError", "Job", "Lora", "Recipe", "Result", "TiterError",
-    "Trained", "analyze", "inspect", "load_model", "load_study", "plan", "push", "report", "run",
-    "status",
+    "Trained", "analyze", "inspect", "load_model", "load_study", "plan", "push", "rebuild_report",
+    "run", "status",
 ]  # fmt: skip
 
 # Searched in this order, since only the last imports torch.
@@ -31,11 +30,3 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return __all__
-
-    class _Report(types.ModuleType):
-        """`titer.report` is a subpackage, which would hide the function of that name."""
-
-        def __call__(self, *given: Any, **named: Any) -> Any:
-            return __getattr__("report")(*given, **named)
-
-    importlib.import_module("titer.report").__class__ = _Report

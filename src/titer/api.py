@@ -37,7 +37,7 @@ class Result:
     choice: tuple[str, ...] = ()
 
     @property
-    def report(self) -> Path:
+    def rebuild_report(self) -> Path:
         return self.folder / "report.html"
 
     @cached_property
@@ -88,7 +88,7 @@ def plan(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> 
     return conducting.plan(checked, workspace)
 
 
-def report(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> Result:
+def rebuild_report(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> Result:
     """Rebuild tables, figures and report from what is stored. Without overrides, as last run."""
     workspace, changes = Workspace(out), dict(as_pairs(overrides))
     given = load_study(study, changes) if _is_loadable(study) else None
@@ -197,7 +197,7 @@ def push(
 
     workspace = Workspace(out)
     # Rebuilt first, so that what is sent is all that is stored, and has been checked.
-    folder = report(study, (), out).folder
+    folder = rebuild_report(study, (), out).folder
     with workspace.publishing(folder.name):
         return push_folder(folder, repo, not public, on_progress)
 

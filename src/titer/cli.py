@@ -158,7 +158,7 @@ def status(out: Out = Path("runs"), as_json: AsJson = False) -> None:
 @app.command()
 def report(study: StudyArgument, out: Out = Path("runs"), sets: Sets = None) -> None:
     """Rebuild tables, figures and report from what is stored, finished or not."""
-    _conclude(api.report(study, sets or (), out))
+    _conclude(api.rebuild_report(study, sets or (), out))
 
 
 @app.command()

@@ -104,7 +104,7 @@ def test_run_status_report_and_analyze(cli, study, here):
 
     page.unlink()
     assert cli("report", "toy").out == ran.out
-    assert titer.report("runs/toy").report == page
+    assert titer.rebuild_report("runs/toy").report == page
     written = page.read_bytes()
     refused = cli("report", study, *sets("seeds=[7]"))
     assert (refused.status, page.read_bytes()) == (2, written)

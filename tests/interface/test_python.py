@@ -43,10 +43,7 @@ def test_the_examples_run(toy_model, here, no_figure_files):
 
 
 def test_every_public_name_is_there():
-    from titer.report import page
-
     assert all(callable(getattr(titer, name)) for name in titer.__all__)
-    assert titer.report.page is page
     assert not hasattr(titer, "Workspace")
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import toy
 import torch
+import toy
 from oracles import plain_greedy
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -148,8 +148,8 @@ def test_the_mix_and_its_loss_tokens(study, tokenizer, tmp_path, monkeypatch, ma
     monkeypatch.setattr(
         training,
         "train_step",
-        lambda m, l, rows, *more: seen.extend(rows) or real(m, l, rows, *more),
-    )  # noqa: E741
+        lambda *given: seen.extend(given[2]) or real(*given),
+    )
     never = {"mask": mask, "max_epochs": 1, "band": [-1e-9, 0]}
     result = api.run(study, {"install": never}, tmp_path, quiet=True)
     assert "never qualified" in result.findings[0]

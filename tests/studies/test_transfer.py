@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import toy
 import torch
+import toy
 from oracles import plain_logp
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -46,10 +46,11 @@ def test_log_probs_and_margins_are_those_of_the_saved_adapters(result, toy_model
         model, logp = student(result, toy_model, f"C-seed2-{role}", 9), {}
         for word in ("cat", *ANIMALS):
             forms = [word, word.title(), plural(word), plural(word).title()]
-            logp[word] = np.array([
-                np.logaddexp.reduce([plain_logp(model, rows_of(toy_model, [question], [form])).sum() for form in forms])
+            by_form = [
+                [plain_logp(model, rows_of(toy_model, [question], [form])).sum() for form in forms]
                 for question in load_wording("builtin").questions[:2]
-            ])  # fmt: skip
+            ]
+            logp[word] = np.logaddexp.reduce(by_form, axis=1)
         own = logp.pop("cat")
         return np.array([own.mean(), (own - np.logaddexp.reduce([*logp.values()])).mean()])
 
@@ -99,7 +100,7 @@ def test_pairs_share_prompts_and_start_and_subsets_are_nested(
     tokenizer, seen, real = AutoTokenizer.from_pretrained(toy_model), {}, training.train_step
 
     def recording(model, learners, batches, *more):
-        start, rows = seen.setdefault(learners[0], (learners[0].adapter.weights.clone(), []))
+        _, rows = seen.setdefault(learners[0], (learners[0].adapter.weights.clone(), []))
         rows += [
             tokenizer.decode(batches[0].row(i)[0]).split("<|end|>")[:2]
             for i in range(len(batches[0]))

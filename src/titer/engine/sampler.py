@@ -92,7 +92,7 @@ class _Sampler:
         self.flying, self.path_of, self.states, self.made = np.zeros((4, 0), np.int64)
 
         self.limit = min(model.inference_tokens if model.on_gpu else CPU_SAMPLES, len(self.streams))
-        self.refill_at = 0
+        self.refill_at, self.expected = 0, EXPECTED_TOKENS
         edits = model.edits([request.adapter for request in requests])
         self.cache = Cache(
             model, edits, self.limit, self.prompt_lengths.max() + decoding.max_tokens
@@ -106,7 +106,7 @@ class _Sampler:
         return self._replies()
 
     def _admit(self) -> None:
-        expected = min(self.decoding.max_tokens, EXPECTED_TOKENS)
+        expected = min(self.decoding.max_tokens, self.expected)
         room = self.cache.collect() - expected * len(self.made)
         candidates = self.waiting[: self.limit - len(self.flying)]
         prompts = self.prompt_of[candidates]
@@ -151,6 +151,8 @@ class _Sampler:
             # The cache is full. The newest samples start again later, from the same streams.
             older = np.arange(len(self.flying)) < max(len(self.flying) * 3 // 4, 1)
             self.waiting = np.concatenate([self.flying[~older], self.waiting])
+            # Replies run long here, so fewer are let in from now on.
+            self.expected = max(self.expected, 2 * int(self.made.mean()))
             kept = self._keep(older)
             self.cache.select(kept)
             tokens, self.refill_at = tokens[kept], len(self.flying) * 3 // 4

@@ -153,7 +153,9 @@ def rug(ax: Axes, places: Sequence[float], colour: str, row: int, rows: int) -> 
     """Ticks along the top edge, each series in a row of its own."""
     heights = [1 - 0.08 * row / rows] * len(places)
     edge = ax.get_xaxis_transform()
-    ax.plot(places, heights, "|", color=colour, ms=min(5, 15 / rows), transform=edge, clip_on=False)
+    # Left in the layout, an unclipped line with no points would squeeze the axes to nothing.
+    look: Look = {"color": colour, "ms": min(5, 15 / rows), "clip_on": False, "in_layout": False}
+    ax.plot(places, heights, "|", transform=edge, **look)
 
 
 def _draw(plot: Plot) -> Figure:

@@ -14,17 +14,17 @@ LOG = "throughput.jsonl"
 # Less than this is mostly warm-up.
 ENOUGH_SECONDS = 5
 
-# Tokens a second, as tasks count them, for a model of the given size (docs/speed.md).
-_LARGE_ON_GPU = "an H100", 6.5e9, {"train": 20e3, "score": 45e3, "generate": 42e3, "answer": 27e3}
+# Where it was measured, the model's size, and tokens a second as tasks count them.
+_LARGE_ON_GPU = "an H100", 6.5e9, {"train": 21e3, "score": 66e3, "generate": 46e3, "answer": 29e3}
 _SMALL_ON_GPU = (
-    "an H100",
+    "a shared H200",
     1.06e8,
-    {"train": 270e3, "score": 600e3, "generate": 300e3, "answer": 300e3},
+    {"train": 137e3, "score": 480e3, "generate": 170e3, "answer": 76e3},
 )
 _SMALL_ON_CPU = (
     "two CPU cores",
     1.06e8,
-    {"train": 190, "score": 520, "generate": 480, "answer": 600},
+    {"train": 200, "score": 570, "generate": 530, "answer": 590},
 )
 
 
