@@ -37,7 +37,7 @@ class Result:
     choice: tuple[str, ...] = ()
 
     @property
-    def rebuild_report(self) -> Path:
+    def report(self) -> Path:
         return self.folder / "report.html"
 
     @cached_property

@@ -98,7 +98,7 @@ def _chain(hops: pd.DataFrame) -> Finding:
 
 def _epochs(analysis: Analysis) -> Finding | None:
     reading, fewest = analysis.plain.first_epoch, analysis.fewest
-    if reading is None:
+    if reading is None or reading.step is None:
         return None
     claim = reading.verdict if reading.claims else "whether one epoch is enough is unresolved"
     text = (
