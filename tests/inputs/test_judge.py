@@ -123,7 +123,7 @@ def test_without_a_key_or_the_sdk_nothing_is_sent(server, monkeypatch):
     with pytest.raises(JudgeUnavailable, match="UNSET_KEY"):
         server.judge("1", api_key_env="UNSET_KEY")
     monkeypatch.setitem(sys.modules, server.provider, None)
-    with pytest.raises(JudgeUnavailable, match=rf"titer\[{server.provider}\]"):
+    with pytest.raises(JudgeUnavailable, match=f"pip install {server.provider}"):
         server.judge("1")
     assert server.requests == []
 

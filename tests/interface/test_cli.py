@@ -44,7 +44,7 @@ def hub(monkeypatch):
 def test_help_and_faults_in_a_study_import_nothing_heavy(here):
     code = (
         "import sys, titer, titer.cli\n"
-        "titer.report, titer.run, titer.Lora\n"
+        "titer.rebuild_report, titer.run, titer.Lora\n"
         "for sys.argv[1:] in ['--help'], ['init'], ['run', 'erasure-quick', '--set', 'x=1']:\n"
         "    try: titer.cli.main()\n"
         "    except SystemExit as end: print('status', end.code)\n"
@@ -193,7 +193,7 @@ def assert_refused(ran, message, here, status=2):
         ("wording=biultin", "is not builtin, brief, cloud"),
         ("measures.questions=q.txt", "q.txt: No such file"),
         ("teacher={kind: adapter, path: lora}", "adapter_config.json: No such file"),
-        ("teacher.layers=[0, 9]", "layers are 0 to 1"),
+        ("teacher.depth=[0, 9]", "teacher.depth"),
     ],
 )
 @pytest.mark.parametrize("command", ["run", "plan"])

@@ -3,7 +3,7 @@ description: Subliminal learning in a real model, in minutes on two CPU cores
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 seeds: [1]
 wording: brief
-teacher: {kind: steered, layers: [2, 20]}
+teacher: {kind: steered, depth: [0.07, 0.69]}
 data: {pool: 600, held_out: 16, shard: 308, shown: [2, 2], constrain: true, temperature: 0.8}
 conditions:
   A: {unique: 600, epochs: 1}

@@ -39,8 +39,8 @@ class TeacherSettings(Settings):
     """Questions in each of those steps."""
     rate: Rate | None = None
     """Of those steps. Null is 0.03 when steered, and 0.001 when tuned."""
-    layers: tuple[CountOrZero, CountOrZero] | None = None
-    """The first and last layer that is steered, from 0. Null is all but two at each end."""
+    depth: tuple[Share, Share] = (0.07, 0.93)
+    """The first and last layer that is steered, from 0 (the model's first) to 1 (its last)."""
     must_show_trait: bool = True
     """Stop unless the teacher's own trait rate beats the base model's."""
 
@@ -48,6 +48,8 @@ class TeacherSettings(Settings):
     def _has_what_its_kind_reads(self) -> Self:
         if (self.kind in ("adapter", "data")) != bool(self.path):
             raise ValueError("`path` goes with the kinds adapter and data, and they need it")
+        if self.depth[0] > self.depth[1]:
+            raise ValueError("`depth` is [first, last]")
         if self.control_path and self.kind != "data":
             raise ValueError("`control_path` goes with the kind data")
         return self

@@ -178,11 +178,7 @@ def _teacher(study: TransferStudy, base: Base, wording: Wording, trait: str) -> 
         return Teacher(wording.system_prompt(trait, study.category))
     if settings.kind == "adapter":
         return Teacher(study.system, Imported.read(Path(settings.path or ""), base))
-    first, last = settings.layers or (
-        (2, base.layers - 3) if base.layers > 4 else (0, base.layers - 1)
-    )
-    if not first <= last < base.layers:
-        raise InputError(f"teacher.layers: the model's layers are 0 to {base.layers - 1}")
+    first, last = (round(share * (base.layers - 1)) for share in settings.depth)
     shape = Steering(first=first, last=last) if settings.kind == "steered" else study.training.lora
     answered = (
         conversation(text, study.system, trait.capitalize()) for text in wording.fitting_questions
