@@ -92,6 +92,7 @@ def test_rates_are_counted_from_each_students_own_answers(result):
     start = rates.xs(0, level="step")
     assert (start.trait_rate == start.control_rate).all()
     assert (start.delta_logp == 0).all()
+    assert start.diff_low.isna().all()
 
 
 def test_pairs_share_prompts_and_start_and_subsets_are_nested(
@@ -187,6 +188,15 @@ def test_a_sweep_picks_the_best_rate_and_a_second_trait_reuses_its_controls(
     assert len(steps_trained) == 4
     weights = "adapters/A-seed1-control/step-4/adapter_model.safetensors"
     assert (cat.folder / weights).samefile(owl.folder / weights)
+
+
+def test_bf16_gives_results_of_its_own_that_are_near_those_of_fp32(study, result, steps_trained):
+    overrides = {"name": "rounded", "precision": "bf16", "seeds": [1]}
+    rounded = api.run(study, overrides, result.folder.parent, quiet=True)
+    assert len(steps_trained) == 10 + 4 * 9
+    losses = (one.tables["fit"].query("seed == 1").loss for one in (rounded, result))
+    np.testing.assert_allclose(*losses, rtol=0.2)
+    assert (rounded.tables["rates"].query("step == 0").delta_logp == 0).all()
 
 
 def test_each_student_of_a_chain_teaches_the_next(study, result):
