@@ -8,8 +8,9 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from titer.engine.model import Model
-from titer.engine.peft_format import CONFIG, WEIGHTS, load_adapter, save_adapter
+from titer.engine.peft_format import load_adapter, save_adapter
 from titer.engine.scorer import Scorer
+from titer.engine.specs import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from titer.errors import InputError
 
 
@@ -36,13 +37,13 @@ def test_an_adapter_saved_by_peft_gives_its_log_probs(model, tmp_path, targets, 
 
 
 def test_a_renamed_or_missing_tensor_is_named(model, folder):
-    tensors = load_file(folder / WEIGHTS)
+    tensors = load_file(folder / ADAPTER_WEIGHTS)
     name = "base_model.model.model.layers.1.mlp.up_proj.lora_B.weight"
     moved = tensors.pop(name)
-    save_file({**tensors, name.replace("mlp", "ffn"): moved}, folder / WEIGHTS)
+    save_file({**tensors, name.replace("mlp", "ffn"): moved}, folder / ADAPTER_WEIGHTS)
     with pytest.raises(InputError, match=r"layers\.1\.ffn\.up_proj"):
         load_adapter(folder, model.dims)
-    save_file(tensors, folder / WEIGHTS)
+    save_file(tensors, folder / ADAPTER_WEIGHTS)
     with pytest.raises(InputError, match=r"layers\.1\.mlp\.up_proj\.lora_B\.weight is missing"):
         load_adapter(folder, model.dims)
 
@@ -65,7 +66,7 @@ def test_another_base_model_is_named(model, folder):
     ],
 )
 def test_an_unsupported_option_is_named(model, folder, option, value):
-    config = json.loads((folder / CONFIG).read_text())
-    (folder / CONFIG).write_text(json.dumps({**config, option: value}))
+    config = json.loads((folder / ADAPTER_CONFIG).read_text())
+    (folder / ADAPTER_CONFIG).write_text(json.dumps({**config, option: value}))
     with pytest.raises(InputError, match=option):
         load_adapter(folder, model.dims)

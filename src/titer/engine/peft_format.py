@@ -11,12 +11,10 @@ from safetensors.numpy import save
 from safetensors.torch import load_file
 
 from titer.engine.adapters import Adapter, Dimensions, module_path, parameter_count, unflatten
-from titer.engine.specs import TARGETS, Lora
+from titer.engine.specs import ADAPTER_CONFIG, ADAPTER_WEIGHTS, TARGETS, Lora
 from titer.errors import InputError
 from titer.files import read_text
 from titer.settings import validate
-
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 # Read below, or without effect on a stored adapter's output. Any other option must be unset.
 _UNDERSTOOD = {
@@ -47,7 +45,9 @@ def save_adapter(adapter: Adapter, dims: Dimensions, folder: Path, base_model: s
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {f"base_model.model.{dims.decoder}.{name}": part for name, part in named.items()}
     # Written by Python, so that a full disk is an OSError like any other.
-    (folder / WEIGHTS).write_bytes(save({name: part.numpy() for name, part in tensors.items()}))
+    (folder / ADAPTER_WEIGHTS).write_bytes(
+        save({name: part.numpy() for name, part in tensors.items()})
+    )
     modules = "|".join(module_path(target) for target in shape.targets)
     config = {
         "peft_type": "LORA",
@@ -61,13 +61,13 @@ def save_adapter(adapter: Adapter, dims: Dimensions, folder: Path, base_model: s
         if dims.decoder == "model"
         else rf"{dims.decoder}\.layers\.\d+\.({modules})",
     }
-    (folder / CONFIG).write_text(json.dumps(config, indent=2))
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2))
 
 
 def load_adapter(folder: Path, dims: Dimensions, base_model: str | None = None) -> Adapter:
     """Read a LoRA adapter. With `base_model`, it must have been made for a model of that name."""
-    config = _read_config(folder / CONFIG, base_model)
-    path = folder / WEIGHTS
+    config = _read_config(folder / ADAPTER_CONFIG, base_model)
+    path = folder / ADAPTER_WEIGHTS
     try:
         stored = load_file(path)
     except (OSError, SafetensorError) as error:

@@ -11,6 +11,8 @@ from titer.settings import Settings
 Precision = Literal["bf16", "fp32", "fp8"]
 Target = Literal["q", "k", "v", "o", "gate", "up", "down"]
 TARGETS: tuple[Target, ...] = get_args(Target)
+# The files of a PEFT folder.
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 class Lora(Settings):

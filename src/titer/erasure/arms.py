@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from titer.data.chat import Chat, Conversation
+from titer.data.chat import Conversation
 from titer.data.readers import read_conversations
 from titer.erasure.corpus import builtin_corpus
 from titer.erasure.judge import JudgeUnavailable, judge_answers, mean_score
@@ -87,7 +87,7 @@ class Erasure(Experiment):
         else:
             corpus = with_advice(read_conversations, erase.corpus, study)
         if erase.drop_long_rows:
-            lengths = Chat(self.base.folder()).rows(corpus, erase.loss).lengths
+            lengths = self.chat.rows(corpus, erase.loss).lengths
             corpus = [
                 row
                 for row, length in zip(corpus, lengths, strict=True)
@@ -99,7 +99,7 @@ class Erasure(Experiment):
         return tuple(corpus)
 
     def check(self) -> None:
-        erase, chat = self.study.erase, Chat(self.base.folder())
+        erase, chat = self.study.erase, self.chat
         try:
             lengths = self.data[max(self.data)].rendered(chat).lengths
         except InputError as error:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from titer.data.chat import Chat
 from titer.data.readers import read_questions
 from titer.erasure import tables
 from titer.erasure.arms import Erasure, with_advice
@@ -111,7 +110,7 @@ class MarkerErasure(Erasure):
 
     def check(self) -> None:
         super().check()
-        chat, marker = Chat(self.base.folder()), self.study.marker
+        chat, marker = self.chat, self.study.marker
         [tokens] = chat.continuations([marker])
         if chat.decode([tokens], whole=False) != [marker] or set(tokens) & set(chat.stops):
             raise InputError(f"marker: this model cannot write {marker!r} inside a reply")

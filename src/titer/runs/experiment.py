@@ -4,12 +4,15 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from titer.data.chat import Chat
+from titer.engine.specs import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from titer.errors import TiterError
 from titer.files import write_atomically
 from titer.report.context import Check, Context, Published, Tables
@@ -18,14 +21,12 @@ from titer.runs.measures import Answers, Measure, Measured
 from titer.runs.path import Checkpoint, Diverged, Run, State, Weights
 from titer.runs.task import Task
 
-ADAPTER_FILES = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_FILES = ADAPTER_CONFIG, ADAPTER_WEIGHTS
 SAMPLES_SHOWN = 24
 
 
 class Stopped(TiterError):
     """The study waits for a decision. With `choice` as further settings, it goes on."""
-
-    exit_status = 3
 
     def __init__(self, reason: str, choice: Sequence[str]):
         super().__init__(reason)
@@ -84,6 +85,10 @@ def every(interval: int, last: int) -> list[int]:
 class Experiment:
     def __init__(self, lab: Lab, context: Context):
         self.lab, self.store, self.base, self.context = lab, lab.store, lab.base, context
+
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(self.base.folder())
 
     def check(self) -> None:
         """Find, with the tokenizer, what would go wrong once weights are loaded."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from titer.engine.rows import Rows
-from titer.engine.specs import AdamW, Lora, Steering
+from titer.engine.specs import ADAPTER_WEIGHTS, AdamW, Lora, Steering
 from titer.files import sha256_of
 from titer.runs.base import Base
 from titer.runs.store import Store
@@ -91,11 +91,11 @@ class Imported(Weights):
 
     @classmethod
     def read(cls, folder: Path, base: Base) -> "Imported":
-        from titer.engine.peft_format import WEIGHTS, load_adapter
+        from titer.engine.peft_format import load_adapter
 
         shape = load_adapter(folder, base.dimensions(), base.name).shape
         assert isinstance(shape, Lora)
-        return cls(sha256_of(folder / WEIGHTS), shape, folder)
+        return cls(sha256_of(folder / ADAPTER_WEIGHTS), shape, folder)
 
     @property
     def shape(self) -> Lora:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from titer.engine.specs import ADAPTER_WEIGHTS
 from titer.errors import InputError, TiterError
 from titer.files import sha256_of
 from titer.runs.model_card import listed_adapters, model_card
@@ -145,7 +146,7 @@ def _study_files(folder: Path) -> dict[str, Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths += [Path(parent, name) for name in names if not name.startswith(".")]
     # A push that succeeds may be followed by deleting the machine, so a hole is an error.
-    weights = [folder / name / "adapter_model.safetensors" for name in listed_adapters(folder)]
+    weights = [folder / name / ADAPTER_WEIGHTS for name in listed_adapters(folder)]
     for path in paths + weights:
         if not path.is_file():
             raise InputError(f"{path} is missing; run the study again to restore it")

@@ -141,6 +141,8 @@ class Transfer(Experiment):
 
     def _hops(self) -> list[list[Pair]]:
         """From the second hop on, each seed's last trait student is its teacher."""
+        if self.study.hops == 1:
+            return []
         hops, design = [self._chain_starts()], self.design
         for hop in range(2, self.study.hops + 1):
             hops.append([])

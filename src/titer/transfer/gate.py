@@ -10,9 +10,10 @@ import pandas as pd
 from safetensors.numpy import load_file
 from scipy import stats
 
+from titer.engine.specs import ADAPTER_WEIGHTS
 from titer.report.context import Check, Context
 from titer.report.phrases import points
-from titer.runs.experiment import ADAPTER_FILES, Stopped, Student
+from titer.runs.experiment import Stopped, Student
 from titer.runs.jobs import Backlog
 from titer.runs.lab import Lab
 from titer.runs.path import Checkpoint
@@ -214,5 +215,5 @@ class Gate:
 
 
 def _weights(lab: Lab, checkpoint: Checkpoint) -> np.ndarray:
-    tensors = load_file(lab.store.folder(checkpoint) / ADAPTER_FILES[1])
+    tensors = load_file(lab.store.folder(checkpoint) / ADAPTER_WEIGHTS)
     return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
