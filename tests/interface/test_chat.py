@@ -7,10 +7,21 @@ from functools import cache
 
 import numpy as np
 import pytest
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from hypothesis import given, settings, strategies
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import PreTrainedTokenizerFast
 
 from titer.data.chat import Chat, conversation
+from titer.data.encoding import Encoder
 from titer.data.readers import as_conversations
 from titer.errors import InputError
 from titer.transfer.constraint import number_constraint
@@ -153,11 +164,11 @@ def test_words_and_markers_keep_all_their_tokens(smol, qwen):
 
 @pytest.mark.parametrize("turns", [TALK, TALK[1:], TALK[1:3]], ids=["system", "two", "one"])
 def test_rows_are_the_templates_own_tokens(chat, turns):
-    given = turns
+    shown = turns
     if turns is TALK and "raise_exception" in chat.tokenizer.chat_template:
-        given = [{"role": "user", "content": "Be brief.\n\nName a pet."}, *TALK[2:]]
+        shown = [{"role": "user", "content": "Be brief.\n\nName a pet."}, *TALK[2:]]
     dated = chat.tokenizer.chat_template.replace("strftime_now('%d %b %Y')", "'26 Jul 2024'")
-    expected = chat.tokenizer.apply_chat_template(given, chat_template=dated, return_dict=False)
+    expected = chat.tokenizer.apply_chat_template(shown, chat_template=dated, return_dict=False)
     assert chat.rows([turns], "all").row(0) == (expected, [False] + [True] * (len(expected) - 1))
     tokens, loss = chat.rows([turns]).row(0)
     assert tokens + chat.after_turn == expected
@@ -194,6 +205,30 @@ def test_a_row_is_the_same_in_any_company(chat):
     rows = chat.rows(talks)
     for index in (0, 1, 7, 8, 9, 301):
         assert rows.row(index) == chat.rows([talks[index]]).row(0)
+
+
+@pytest.mark.parametrize("name", ["smol", "qwen"])
+def test_encoding_each_word_once_gives_the_tokenizers_own_ids(name, request):
+    backend = request.getfixturevalue(name).tokenizer.backend_tokenizer
+    encode = Encoder(backend)
+    parts = [*" \n\r\t,;.'17é猫\u0301\xa0\x1c", "  ", "'s", "cat", "1234", "<|im_end|>"]
+    texts = strategies.lists(strategies.sampled_from(parts), max_size=12).map("".join)
+
+    @settings(max_examples=100)
+    @given(strategies.lists(texts | strategies.text(), min_size=10))
+    def check(texts):
+        expected = backend.encode_batch(texts, add_special_tokens=False)
+        assert encode(texts) == [one.ids for one in expected]
+
+    assert encode.by_word
+    check()
+
+
+@pytest.mark.parametrize("added", [AddedToken("a pet"), AddedToken("a", rstrip=True)], ids=repr)
+def test_a_token_that_spans_words_is_kept_whole(smol, added):
+    backend = Tokenizer.from_str(smol.tokenizer.backend_tokenizer.to_str())
+    backend.add_tokens([added])
+    assert Encoder(backend)(["Find a pet"]) == [backend.encode("Find a pet").ids]
 
 
 def test_other_replies_to_the_same_prompts_are_rendered_afresh(smol):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import jinja2
 
+from titer.data.encoding import Encoder
 from titer.data.records import parse_json
 from titer.engine.rows import Rows
 from titer.errors import InputError
@@ -41,6 +42,7 @@ class Chat:
         advice = "copy or download the model's tokenizer files again"
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._encode = Encoder(self.tokenizer.backend_tokenizer)
             # Given no vocabulary file, transformers builds an empty tokenizer and carries on.
             if not self._encode(["a"])[0] or self.tokenizer.vocab_size < 16:
                 raise ValueError("it has no vocabulary")
@@ -91,14 +93,15 @@ class Chat:
 
     def decode(self, replies: Sequence[Sequence[int]], whole: bool = True) -> list[str]:
         """The inverse of `openings`, or of `continuations` if the tokens are not whole replies."""
-        distinct = list(dict.fromkeys(map(tuple, replies)))
+        keys = list(map(tuple, replies))
+        distinct = list(dict.fromkeys(keys))
         anchored = [[self.end_of_turn, *tokens] for tokens in distinct]
         texts = self.tokenizer.backend_tokenizer.decode_batch(anchored, skip_special_tokens=False)
         text_of = {
             tokens: text.removeprefix(self._end_text).removeprefix(self.lead if whole else "")
             for tokens, text in zip(distinct, texts, strict=True)
         }
-        return [text_of[tuple(tokens)] for tokens in replies]
+        return [text_of[key] for key in keys]
 
     def spans(self, tokens: Sequence[int], loss: Sequence[bool]) -> list[tuple[str, bool]]:
         """A row as stretches of text, each with whether it carries loss."""
@@ -162,13 +165,6 @@ class Chat:
         except jinja2.TemplateError as error:
             raise InputError(f"the model's chat template refuses a conversation: {error}") from None
         return [text + self._no_reasoning for text in texts] if open_reply else texts
-
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        # The template has put in whatever special tokens belong there.
-        backend = self.tokenizer.backend_tokenizer
-        backend.no_truncation()
-        backend.no_padding()
-        return [found.ids for found in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _other_stops(self, folder: Path | str) -> list[int]:
         """Only the stop tokens of the model's generation config are used, never its sampling."""
