@@ -29,6 +29,17 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_others(folder: Path, pattern: str, wanted: set[Path]) -> None:
+    """Remove the files that an earlier call wanted and this one does not. A user's files stay."""
+    listing = folder.with_name(f".{folder.name}.txt")
+    names = listing.read_text("utf-8", "replace").splitlines() if listing.exists() else []
+    for path in {folder / name for name in names}.intersection(folder.glob(pattern)) - wanted:
+        path.unlink()
+        while (path := path.parent) != folder and not any(path.iterdir()):
+            path.rmdir()
+    write_atomically(listing, "".join(f"{path.relative_to(folder)}\n" for path in sorted(wanted)))
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

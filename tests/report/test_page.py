@@ -110,9 +110,8 @@ def test_a_stopped_study_shows_its_checks_and_removes_only_our_stale_files(folde
     mine = [out / "figures" / "mine.png", out / "tables" / "mine.csv", tmp_path / "outside.csv"]
     for path in mine:
         path.touch()
-    (out / "summary.json").write_text(
-        json.dumps({"files": [*summary_in(out)["files"], "../outside.csv"]})
-    )
+    with (out / ".tables.txt").open("a") as listing:
+        listing.write("../../outside.csv\n")
     assert transfer.publish(out, {}, CONTEXT).findings == []
     assert [*out.glob("figures/*"), *out.glob("tables/*"), *tmp_path.glob("*.csv")] == mine
     assert re.findall("## (.*)", (out / "report.md").read_text()) == [

@@ -83,6 +83,19 @@ def test_an_edited_export_is_restored_though_it_is_a_link(transfer):
     assert transfer.differences() == []
 
 
+def test_a_report_removes_its_own_stale_files_and_none_of_the_users(transfer):
+    transfer.copy_reference()
+    names = "answers/mine.parquet", "data/mine.parquet", "adapters/mine/step-1/adapter_config.json"
+    mine = [transfer.folder / name for name in names]
+    for path in mine:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert any(transfer.folder.glob("*/*seed2*"))
+    transfer.start("report", "--set", "seeds=[1]").ends()
+    assert not any(transfer.folder.glob("*/*seed2*"))
+    assert all(path.exists() for path in mine)
+
+
 @pytest.mark.parametrize("damage", [truncate, lambda path: path.write_text("[1]")])
 def test_damaged_notes_are_written_again(transfer, damage):
     transfer.copy_reference()

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from titer.errors import InputError
-from titer.files import write_atomically
+from titer.files import remove_others, write_atomically
 from titer.report.context import Check, Context, Published, Tables
 from titer.report.phrases import counted, figure, listed
 from titer.report.plots import Plot, render
@@ -22,7 +22,6 @@ from titer.report.tables import write_csv
 
 MAX_SAMPLES = 30
 MAX_CELL_CHARACTERS = 400
-_OWN_FILE = re.compile(r"tables/[\w-]+\.csv|figures/[\w-]+\.(png|svg)")
 _MARKDOWN_SYNTAX = re.compile(
     r"[\\`*<>|$&~#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:\[]|^[-+=](?![^\s=-])|(?<=^\d)[.)](?=\s)"
 )
@@ -86,8 +85,8 @@ def write_report(folder: Path, report: Report, tables: Tables, context: Context)
         for suffix, image in formats.items():
             files.append(f"figures/{name}.{suffix}")
             write_atomically(folder / files[-1], image)
-    for stale in _written_earlier(folder) - set(files):
-        (folder / stale).unlink(missing_ok=True)
+    for part in "tables", "figures":
+        remove_others(folder / part, "*", {folder / one for one in files if one.startswith(part)})
 
     checks = context.checks + report.checks
     findings = report.findings + _failures(checks) if report.findings else []
@@ -118,14 +117,6 @@ def _failures(checks: list[Check]) -> list[Finding]:
     failed = [f"“{one.title}”" for one in checks if one.passed is not None and not one.passed]
     claim = f"{counted(len(failed), 'check')} failed."
     return [Finding(claim, f"Before relying on this, read {listed(failed)}.")] if failed else []
-
-
-def _written_earlier(folder: Path) -> set[str]:
-    try:
-        files = json.loads((folder / "summary.json").read_bytes())["files"]
-        return {name for name in files if _OWN_FILE.fullmatch(name)}
-    except (OSError, ValueError, LookupError, TypeError):
-        return set()
 
 
 def _some(samples: pd.DataFrame | None) -> pd.DataFrame | None:

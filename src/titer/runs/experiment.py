@@ -14,7 +14,7 @@ import pandas as pd
 from titer.data.chat import Chat
 from titer.engine.specs import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from titer.errors import TiterError
-from titer.files import write_atomically
+from titer.files import remove_others, write_atomically
 from titer.report.context import Check, Context, Published, Tables
 from titer.runs.lab import Lab
 from titer.runs.measures import Answers, Measure, Measured
@@ -168,8 +168,7 @@ class Experiment:
                 rows.append(
                     identity | student.progress_at(step) | {"adapter": adapter} | student.labels
                 )
-        for name in ADAPTER_FILES:
-            remove_others(folder / "adapters", f"*/step-*/{name}", wanted)
+        remove_others(folder / "adapters", "*/*/*", wanted)
         columns = ["run", "role", "seed", "step", "passes", "unique", "epochs", "dose", "adapter"]
         return (
             pd.DataFrame(rows).drop(columns="provisional", errors="ignore")
@@ -212,14 +211,6 @@ class AnswerSet:
         table = pd.DataFrame({"run": self.run, **self.labels, **columns})
         further = self.beside and experiment.result(self.beside)
         return table if further is None else table.join(further)
-
-
-def remove_others(folder: Path, pattern: str, wanted: set[Path]) -> None:
-    """Remove copies left by other settings of this study. The store keeps their originals."""
-    for path in set(folder.glob(pattern)) - wanted:
-        path.unlink()
-        while (path := path.parent) != folder and not any(path.iterdir()):
-            path.rmdir()
 
 
 def _link(source: Path, target: Path) -> None:
