@@ -8,19 +8,16 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Literal
 
-import torch
 import yaml
 
-from titer.engine.device import best_device, device_name, fastest_precision, has_fp8
 from titer.engine.specs import Precision
 from titer.erasure.study import ErasureStudy
 from titer.errors import InputError, TiterError
 from titer.files import write_atomically
-from titer.runs.base import Base, find_base, remember_base
+from titer.runs.base import find_base, remember_base
 from titer.runs.cluster import connect
 from titer.runs.experiment import Experiment, Stopped
 from titer.runs.lab import Executor, InProcess, Lab, Machine, Pending
-from titer.runs.plan import plan_of
 from titer.runs.progress import Progress, read_progress
 from titer.runs.store import Damaged, Store
 from titer.runs.study import SMOKE_SUFFIX, Study
@@ -29,37 +26,31 @@ from titer.runs.workspace import STUDY_FILE, STUDY_HEADER, Workspace
 from titer.transfer.study import TransferStudy
 
 Ending = tuple[Literal["finished", "stopped", "unfinished"], tuple[str, ...]]
+Followed = tuple[Experiment, Ending]
 
 
 def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> Ending:
     machine, precision, gpus = _this_machine()
+    lab = _lab(study, workspace, machine, precision)
     # Bad input is found before the workspace is touched.
-    rehearsal = _experiment(study, _lab(study, workspace, machine, precision))
-    if _follow(rehearsal)[0] == "unfinished":
-        rehearsal.check()
-        if study.precision == "fp8" and not ray and not has_fp8(best_device()):
-            raise InputError(f"precision: fp8 needs a GPU that has it, not this {machine.device}")
-        rehearsal.base.folder(weights=True)
-    else:
-        ray, gpus = None, 0
+    concluded = _rehearse(study, lab, workspace, on_cluster=bool(ray))
+    address = None if concluded else ray or ("local" if gpus > 1 else None)
     with (
         _naming_a_full_disk(workspace),
         workspace.held(study.name),
-        contextlib.ExitStack() as stack,
+        connect(address, lab.store) if address else contextlib.nullcontext() as cluster,
     ):
-        store, address = Store(workspace.store_root), ray or ("local" if gpus > 1 else None)
-        cluster = stack.enter_context(connect(address, store)) if address else None
         if cluster:
-            machine, precision = cluster.machine, cluster.precision
-        lab = _lab(study, workspace, machine, precision, rehearsal.base)
+            lab.machine = cluster.machine
+            lab.base = lab.base.but(precision=_precision(study, cluster.precision))
         remember_base(lab.base, workspace.models)
-        lab.executor = cluster or InProcess(Worker(lab.base, store))
+        lab.executor = cluster or InProcess(Worker(lab.base, lab.store))
         _write_study(study, lab, workspace)
-        lab.progress = Progress(workspace.folder(study.name), machine.device, quiet)
+        lab.progress = Progress(workspace.folder(study.name), lab.machine.device, quiet)
         state = "failed"
         try:
             with _stopping_on_signals(lab.executor):
-                ending = _conduct_and_publish(study, lab, workspace)
+                ending = _conduct_and_publish(study, lab, workspace, concluded)
             state = ending[0]
         except (Interrupted, KeyboardInterrupt):
             state = "interrupted"
@@ -76,6 +67,8 @@ def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> End
 
 
 def plan(study: Study, workspace: Workspace) -> dict[str, Any]:
+    from titer.runs.plan import plan_of
+
     machine, precision, _ = _this_machine()
     experiment = _experiment(study, _lab(study, workspace, machine, precision))
     experiment.check()
@@ -93,21 +86,39 @@ def report(study: Study, workspace: Workspace) -> Ending:
 
 
 def _this_machine() -> tuple[Machine, Precision, int]:
+    import torch
+
+    from titer.engine.device import best_device, device_name, fastest_precision
+
     device = best_device()
     machine = Machine(device_name(device), device.type == "cuda")
     return machine, fastest_precision(device), torch.cuda.device_count()
 
 
-def _lab(
-    study: Study,
-    workspace: Workspace,
-    machine: Machine,
-    fastest: Precision,
-    base: Base | None = None,
-) -> Lab:
-    precision = fastest if study.precision == "auto" else study.precision
-    base = base or find_base(study.model, study.revision, precision, workspace.models)
-    return Lab(Store(workspace.store_root), base.but(precision=precision), machine)
+def _precision(study: Study, fastest: Precision) -> Precision:
+    return fastest if study.precision == "auto" else study.precision
+
+
+def _lab(study: Study, workspace: Workspace, machine: Machine, fastest: Precision) -> Lab:
+    base = find_base(study.model, study.revision, _precision(study, fastest), workspace.models)
+    return Lab(Store(workspace.store_root), base, machine)
+
+
+def _rehearse(study: Study, lab: Lab, workspace: Workspace, on_cluster: bool) -> Followed | None:
+    """The study, if stored results conclude it. Otherwise checks that the rest can run."""
+    from titer.engine.device import best_device, has_fp8
+
+    experiment = _experiment(study, lab)
+    # A command that was cut short left work to do, and following it here would only delay that.
+    if read_progress(workspace.folder(study.name)).get("state") not in ("running", "interrupted"):
+        ending = _follow(experiment)
+        if ending[0] != "unfinished":
+            return experiment, ending
+    experiment.check()
+    if study.precision == "fp8" and not on_cluster and not has_fp8(best_device()):
+        raise InputError(f"precision: fp8 needs a GPU that has it, not this {lab.machine.device}")
+    lab.base.folder(weights=True)
+    return None
 
 
 def _experiment(study: Study, lab: Lab) -> Experiment:
@@ -143,12 +154,14 @@ def _follow(experiment: Experiment) -> Ending:
     return "finished", ()
 
 
-def _conduct_and_publish(study: Study, lab: Lab, workspace: Workspace) -> Ending:
+def _conduct_and_publish(
+    study: Study, lab: Lab, workspace: Workspace, concluded: Followed | None = None
+) -> Ending:
     found: set[str] = set()
     while True:
         try:
-            experiment = _experiment(study, lab)
-            ending = _follow(experiment)
+            experiment = concluded[0] if concluded else _experiment(study, lab)
+            ending = concluded[1] if concluded else _follow(experiment)
             if study.name.endswith(SMOKE_SUFFIX):
                 experiment.context.notices.insert(
                     0, "A smoke run: it tests the set-up, and its figures mean nothing."
@@ -165,6 +178,7 @@ def _conduct_and_publish(study: Study, lab: Lab, workspace: Workspace) -> Ending
             if str(error) in found:
                 raise
             found.add(str(error))
+            concluded = None
             logging.getLogger("titer").warning("%s", error)
 
 

@@ -205,8 +205,8 @@ class Point(Task):
         return {**path, "step": self.step}
 
     @property
-    def place(self) -> Path:
-        return Path(self.kind, self.on.lineage, f"{self.step}-{self.key}")
+    def place(self) -> str:
+        return f"{self.kind}/{self.on.lineage}/{self.step}-{self.key}"
 
     @property
     def needs(self) -> Sequence[Task]:

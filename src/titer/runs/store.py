@@ -29,7 +29,7 @@ class Store:
         self.root = root
         # Whatever is here belongs to the command that holds the workspace.
         self.scratch = root / "scratch"
-        # Copying a workspace changes its files' times. Each is then hashed once, not at each look.
+        # With their sizes and times. A command hashes a file once, unless those change.
         self._hashed: set[tuple[Any, ...]] = set()
 
     def has(self, task: Task) -> bool:
@@ -50,7 +50,7 @@ class Store:
             for name, (sha256, *stamp) in manifest["files"].items() if intact else ():
                 path = folder / name
                 now = _stamp(path)
-                if trust_times and (now == stamp or (path, *now) in self._hashed):
+                if (trust_times and now == stamp) or (path, *now) in self._hashed:
                     continue
                 if not (intact := sha256_of(path) == sha256):
                     break
@@ -86,6 +86,8 @@ class Store:
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
+            else:
+                self._hashed.update((target / name, *own[1:]) for name, own in files.items())
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -96,7 +98,7 @@ class Store:
     def table(self, task: Task) -> pd.DataFrame:
         return pd.read_parquet(self.folder(task) / TABLE)
 
-    def discard(self, place: Path) -> None:
+    def discard(self, place: str) -> None:
         """For resume points only. Renamed first, so that half of one is never left in place."""
         doomed = self.scratch / uuid.uuid4().hex
         with suppress(FileNotFoundError):

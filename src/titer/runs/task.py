@@ -5,8 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Hashable, Sequence
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import pydantic
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
 # A field that does not decide the result.
 UNKEYED = {"unkeyed": True}
+_as_json = json.JSONEncoder(sort_keys=True).encode
 
 Activity = Literal["train", "score", "generate", "answer"]
 
@@ -34,21 +34,26 @@ def rough_tokens(texts: Sequence[str]) -> float:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_as_json(value).encode()).hexdigest()[:32]
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Keyed):
         return f"{value.kind}:{value.key}"
-    if isinstance(value, pydantic.BaseModel):
-        return _plain(dict(value))
     if isinstance(value, dict):
         # Leaving None out lets a new, optional input be added without renaming old results.
         return {name: _plain(item) for name, item in value.items() if item is not None}
     if isinstance(value, tuple | list):
         items = [item if isinstance(item, str) else _plain(item) for item in value]
         return digest(items) if len(items) > 32 else items
+    if isinstance(value, pydantic.BaseModel):
+        return _plain(dict(value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+@cache
+def _keyed_fields(cls: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if field.metadata != UNKEYED]
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
@@ -64,8 +69,8 @@ class Keyed:
         dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
 
     def inputs(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return _plain({f.name: getattr(self, f.name) for f in fields if f.metadata != UNKEYED})
+        names = _keyed_fields(type(self))  # type: ignore[arg-type]
+        return _plain({name: getattr(self, name) for name in names})
 
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
@@ -91,9 +96,9 @@ class Keyed:
 
 class Task(Keyed):
     @property
-    def place(self) -> Path:
+    def place(self) -> str:
         """The result's folder in the store."""
-        return Path(self.kind, self.key)
+        return f"{self.kind}/{self.key}"
 
     @property
     def work(self) -> Work:
