@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 from functools import partial
 
+import host
 import measuring
 import torch
 import training
@@ -14,9 +15,11 @@ from workloads import DEVICE, DTYPE
 from titer.engine.device import device_name
 
 PEERS = ["peft", "transformers", "unsloth"]
-BENCHMARKS = {
-    name: partial(training.benchmark, name) for name in training.JOBS
-} | measuring.BENCHMARKS
+BENCHMARKS = (
+    {name: partial(training.benchmark, name) for name in training.JOBS}
+    | measuring.BENCHMARKS
+    | host.BENCHMARKS
+)
 
 
 def main() -> None:
