@@ -6,14 +6,25 @@ from unittest import mock
 import numpy as np
 import torch
 import training
-from workloads import DEVICE, SMALL, STOP, Outcome, engine, now, padded, pretrained, prompts
+from workloads import (
+    DEVICE,
+    QWEN_7B,
+    SMALL,
+    STOP,
+    Outcome,
+    engine,
+    now,
+    padded,
+    pretrained,
+    prompts,
+)
 
 from titer.engine import sampler
 from titer.engine.adapters import Adapter
 from titer.engine.rows import Rows
 from titer.engine.sampler import Decoding, Request, sample
 from titer.engine.scorer import Scorer
-from titer.engine.specs import Lora
+from titer.engine.specs import Lora, Steering
 
 
 def seconds(work) -> float:
@@ -25,6 +36,8 @@ def seconds(work) -> float:
 def with_transformers(
     size: str, asked: list[list[int]], at_once: int, cap: int, stop: int | None
 ) -> None:
+    # cuDNN plans attention anew for each length, which more than halves the peer's speed.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     for start in range(0, len(asked), at_once):
         part = asked[start : start + at_once]
         pretrained(size).generate(
@@ -47,7 +60,7 @@ def generate_7b(peers: frozenset[str]) -> Outcome:
     speed = len(asked) / seconds(lambda: sample(model, [Request(None, asked)], decoding))
     outcome = Outcome(speed, "prompts/s", notes={"warm_up_s": round(warm_up, 1)})
     if "transformers" in peers:
-        with_transformers("7b", asked[:64], 64, 4, None)
+        with_transformers("7b", asked[:512], 512, 4, None)
         by_batch = {
             size: size
             / seconds(lambda size=size: with_transformers("7b", asked[:size], size, 43, None))
@@ -97,6 +110,19 @@ def evaluate_7b(peers: frozenset[str], checkpoints: int = 14, cap: int = 2048) -
         taken = seconds(lambda: sample(model, requests, Decoding(cap, [STOP])))
     notes = {"seconds_a_checkpoint": round(taken / checkpoints, 2), "answers": "imposed lengths"}
     return Outcome(total / taken, "answers/s", notes=notes)
+
+
+def repeat_7b(peers: frozenset[str]) -> Outcome:
+    """60 greedy answers that repeat a marker to the cap. A steering vector makes them do so."""
+    model, marker, last = engine("7b"), 1000, QWEN_7B.num_hidden_layers - 1
+    adapter = Adapter(Steering(first=last, last=last), 1e5 * model.head[marker].float())
+    requests = [Request(adapter, questions(np.random.default_rng(0))[:60])]
+    sample(model, requests, Decoding(64, [STOP], 0))
+    start, [found] = now(), sample(model, requests, Decoding(2048, [STOP], 0))
+    taken = now() - start
+    if found.tokens != [[marker] * 2048] * 60:
+        raise SystemExit("repeat-7b: the answers are not the marker")
+    return Outcome(60 * 2048 / taken, "tokens/s", notes={"seconds": round(taken, 1)})
 
 
 def evaluate_small(peers: frozenset[str]) -> Outcome:
@@ -172,6 +198,7 @@ def core_7b(peers: frozenset[str]) -> Outcome:
 BENCHMARKS = {
     "generate-7b": generate_7b,
     "evaluate-7b": evaluate_7b,
+    "repeat-7b": repeat_7b,
     "evaluate-small": evaluate_small,
     "probe-7b": probe_7b,
     "fit-7b": fit_7b,

@@ -9,7 +9,8 @@ import torch
 from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
 
 from titer.data.chat import Chat
-from titer.engine import scorer, trainer
+from titer.engine import projection, scorer, trainer
+from titer.engine.adapters import unflatten
 from titer.engine.attention import AttentionSpec, CacheAttention
 from titer.engine.batch import pack
 from titer.engine.device import has_fp8
@@ -18,7 +19,7 @@ from titer.engine.graphs import Replayer
 from titer.engine.model import Model
 from titer.engine.sampler import Decoding, Request, sample
 from titer.engine.scorer import Scorer
-from titer.engine.specs import AdamW
+from titer.engine.specs import AdamW, Lora
 from titer.engine.trainer import Learner, gradients, train_step
 from titer.erasure.corpus import builtin_corpus
 
@@ -96,6 +97,27 @@ def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim)
     ours = attended()
     monkeypatch.setenv("TITER_EAGER", "1")
     assert max(map(distance, ours, attended())) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rank"), [(torch.float32, 8), (torch.float32, 3), (torch.bfloat16, 16)]
+)
+def test_one_adapter_folded_and_fused_matches_eager_mode(monkeypatch, dtype, rank):
+    monkeypatch.setattr(projection, "FOLD_FROM_WIDTH", 0)
+    model = Model(tiny(hidden_size=192, intermediate_size=1296, head_dim=32).to("cuda", dtype))
+    adapter = random_adapter(model.dims, 1, Lora(rank=rank), size=0.01)
+    # A diverged adapter leaves its factors beside the weights.
+    gradients(model, [random_adapter(model.dims, 0, adapter.shape, torch.nan)], [random_rows(0)])
+
+    def by_part(rows):
+        [found] = gradients(model, [adapter], [rows])
+        return found.loss, *unflatten(found.weights, adapter.shape, model.dims).values()
+
+    batches = [random_rows(seed, count, 200) for seed, count in enumerate([1, 40])]
+    ours = [by_part(rows) for rows in batches]
+    monkeypatch.setenv("TITER_EAGER", "1")
+    for own, rows in zip(ours, batches, strict=True):
+        assert max(map(distance, own, by_part(rows))) < (1e-3 if dtype == torch.float32 else 6e-2)
 
 
 def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_change(monkeypatch):

@@ -7,7 +7,7 @@ import torch
 from oracles import plain_logp, random_adapter, tiny
 from scipy import stats
 
-from titer.engine import cache, sampler
+from titer.engine import cache, repeats, sampler
 from titer.engine.draws import Constraint, draw, streams_of, uniforms
 from titer.engine.model import Model
 from titer.engine.rows import Rows
@@ -130,3 +130,30 @@ def test_a_small_cache_and_a_small_batch_give_the_same_samples(model, monkeypatc
     cramped = sample(model, requests, decoding, finished.append)
     assert [found.tokens for found in cramped] == [found.tokens for found in roomy]
     assert sum(finished) == 40
+
+
+@pytest.mark.parametrize(("family", "memory"), [("llama", 10**9), ("mistral", 300_000)])
+def test_greedy_answers_that_repeat_are_drafted_and_unchanged(family, memory, monkeypatch):
+    pretrained = tiny(family, vocab_size=24)
+    model, stop, cap = Model(pretrained), 2, 150
+    prompts = np.random.default_rng(0).integers(3, 24, (12, 4))
+    expected = pretrained.generate(
+        torch.tensor(prompts), max_new_tokens=cap, do_sample=False, eos_token_id=stop
+    )[:, 4:].tolist()
+    drafted, agreed, feed = [], [], repeats._feed_agreed
+
+    def watched(cache, drafts):
+        drafted.append((drafts >= 0).sum())
+        agreed.append(feed(cache, drafts))
+        return agreed[-1]
+
+    monkeypatch.setattr(repeats, "_feed_agreed", watched)
+    # So that chance repeats are drafted too.
+    monkeypatch.setattr(repeats, "SPAN", 2)
+    monkeypatch.setattr(cache, "working_bytes", lambda device: memory)
+    [found] = sample(model, [Request(None, prompts.tolist(), 2)], Decoding(cap, [stop], 0))
+    cut = [reply[: reply.index(stop)] if stop in reply else reply for reply in expected]
+    assert found.tokens[::2] == found.tokens[1::2] == cut
+    assert found.ended[::2].tolist() == [stop in reply for reply in expected]
+    # Drafts were both kept and turned down.
+    assert cap < np.concatenate(agreed).sum() < sum(drafted)

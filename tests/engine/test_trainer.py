@@ -80,26 +80,24 @@ def test_long_rows_match_peft(tmp_path):
     assert distance(ours.weights, flat(oracle, adapter.shape, "grad")) < 1e-4
 
 
-def test_folding_an_adapter_beside_the_weights_changes_nothing(monkeypatch):
-    plain = Model(tiny("llama3", intermediate_size=96))
-    monkeypatch.setattr(projection, "FOLD_FROM_WIDTH", 0)
-    folded, rows = Model(tiny("llama3", intermediate_size=96)), random_rows(0)
-    assert (
-        sum(isinstance(one, projection.Folded) for one in folded.blocks[0].projections.values())
-        == 2
-    )
-    broken = random_adapter(plain.dims, 0, Lora(rank=16), size=torch.nan)
+def test_folding_an_adapter_beside_the_weights_changes_nothing():
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(24, 40, bias=False)
+    weight, layer = linear.weight.detach().clone(), projection.Folded([linear])
+
+    def roomy(width):
+        return projection.with_room(torch.empty(5, 0), width).normal_()
+
     # Each leaves its factors beside the weights, where the next must not see them.
-    for adapter in (
-        broken,
-        random_adapter(plain.dims, 1),
-        random_adapter(plain.dims, 2, Lora(rank=40)),
-    ):
-        ours, expected = (gradients(model, [adapter], [rows])[0] for model in (folded, plain))
-        assert adapter is broken or distance(ours.weights, expected.weights) < 1e-5
-    np.testing.assert_allclose(
-        *(Scorer(model, rows)([None])[0].logp for model in (folded, plain)), atol=1e-5
-    )
+    for rank, size in [(16, torch.nan), (8, 1), (40, 1), (3, 1), (72, 1)]:
+        x, grad = roomy(24).requires_grad_(), roomy(40)
+        a, b = ((size * torch.randn(1, rank, side)).requires_grad_() for side in (24, 40))
+        ours, plain = (
+            (y, *torch.autograd.grad(y, (x, a, b), grad))
+            for y in (layer(x, a, b), x @ weight.T + x @ a[0].T @ b[0])
+        )
+        assert size != 1 or max(map(distance, ours, plain)) < 1e-5
+        assert torch.equal(layer.held[40:48, :24], a[0, :8]) == (rank in (8, 40))
 
 
 def test_rows_in_one_batch_do_not_see_each_other(model, adapter):

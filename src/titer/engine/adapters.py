@@ -24,6 +24,8 @@ JOINED: dict[str, tuple[Target, ...]] = {
 
 # By name ("qkv.A", "qkv.B", ..., "shift"), tensors of [adapters, layers, ...].
 Edits = dict[str, Tensor]
+# Where this [tokens, layers] edit is present, it picks each token's factors, and lanes do not.
+OWNERS = "owners"
 
 
 def module_path(target: Target) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from titer.engine.adapters import JOINED, Dimensions, module_path
+from titer.engine.adapters import JOINED, OWNERS, Dimensions, module_path
 from titer.engine.attention import AttentionSpec
 from titer.engine.batch import Batch
 from titer.engine.device import accelerated, fused
@@ -13,14 +13,28 @@ from titer.engine.projection import projection
 from titer.engine.specs import Family
 
 Norm = nn.Module | None
+MLP_FACTORS = "gate_up.A", "gate_up.B", "down.A", "down.B"
+# Up to this rank, the gradients of the MLP's factors fit in a kernel's registers.
+FUSED_RANK = 32
 
 
 def normed(norm: Norm, x: Tensor) -> Tensor:
     return x if norm is None else norm(x)
 
 
-@fused
 def _add_and_norm(
+    stream: Tensor, added: Tensor, after: Norm, before: Norm
+) -> tuple[Tensor, Tensor]:
+    # Families with no norm after a sublayer all have Llama's RMSNorm.
+    if after is None and accelerated(stream):
+        from titer.engine.kernels.norm import AddAndNorm
+
+        return AddAndNorm.apply(stream, added, before)
+    return _add_between_norms(stream, added, after, before)
+
+
+@fused
+def _add_between_norms(
     stream: Tensor, added: Tensor, after: Norm, before: Norm
 ) -> tuple[Tensor, Tensor]:
     stream = stream + normed(after, added)
@@ -94,7 +108,7 @@ class Block:
         edits: dict[str, Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The residual stream and its normed copy `x`, before and after this block."""
-        x = batch.attention(self.spec, _to_heads(self.project("qkv", x, edits), *rope, self.heads))
+        x = batch.attention(self.spec, self._heads(self.project("qkv", x, edits), rope))
         reads = batch.reads if self.is_last else None
         if reads and batch.lanes == 1:
             # Nothing attends to the last block's output, so only tokens that are read go on.
@@ -102,7 +116,7 @@ class Block:
         stream, x = _add_and_norm(
             stream, self.project("o", x, edits), self.after_attention, self.before_mlp
         )
-        x = self.project("down", self._gate(self.project("gate_up", x, edits)), edits)
+        x = self._mlp(x, edits)
         if "shift" in edits:
             stream = (stream.unflatten(0, (batch.lanes, -1)) + edits["shift"][:, None]).flatten(
                 0, 1
@@ -113,7 +127,30 @@ class Block:
     def project(self, name: str, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
         factors = edits.get(f"{name}.A"), edits.get(f"{name}.B")
         # The bias of q, k and v is added in the pass that rotates them.
-        return self.projections[name](x, *factors, biased=name != "qkv")
+        return self.projections[name](x, *factors, edits.get(OWNERS), biased=name != "qkv")
+
+    def _heads(self, qkv: Tensor, rope: tuple[Tensor, Tensor]) -> Tensor:
+        if self.heads.q_norm is None and accelerated(qkv):
+            from titer.engine.kernels.rope import Rotate
+
+            return Rotate.apply(qkv, self.heads.bias, rope, self.heads.rotated)
+        return _to_heads(qkv, *rope, self.heads)
+
+    def _mlp(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
+        gate_up, down = self.projections["gate_up"], self.projections["down"]
+        factors = [edits[name] for name in MLP_FACTORS if name in edits]
+        if (
+            self.is_silu
+            and down.bias is None
+            and accelerated(x)
+            and len(factors) == len(MLP_FACTORS)
+            and factors[0].shape[:2] == (1, 2 * factors[2].shape[1])
+            and factors[2].shape[1] <= FUSED_RANK
+        ):
+            from titer.engine.kernels.mlp import AdaptedMlp
+
+            return AdaptedMlp.apply(x, *factors, gate_up, down)
+        return self.project("down", self._gate(self.project("gate_up", x, edits)), edits)
 
     def _gate(self, joined: Tensor) -> Tensor:
         if self.is_silu and accelerated(joined):

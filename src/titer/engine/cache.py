@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from titer.engine.adapters import Edits
+from titer.engine.adapters import OWNERS, Edits
 from titer.engine.attention import CacheAttention, Caching
 from titer.engine.batch import Batch, fill_passes, pack
-from titer.engine.device import upload, working_bytes
+from titer.engine.device import accelerated, upload, working_bytes
 from titer.engine.forest import plant
 from titer.engine.graphs import Replayer
 from titer.engine.model import Model
@@ -22,6 +22,8 @@ SCRATCH_SLOT = 0
 LANE_COST = 8
 # Graphed passes are padded to powers of two, which wastes too much beyond this.
 GRAPHED_TOKENS = 8192
+# Up to this many tokens, each reads its adapter in place: lanes would be mostly padding.
+BY_TOKEN = 128
 
 
 class Cache:
@@ -39,10 +41,12 @@ class Cache:
         affordable = int(0.6 * working_bytes(device)) // slot_bytes
         slots = max(min(affordable, paths * length), length) + 1
         self.store = torch.empty(dims.layers, slots, *shape, dtype=model.dtype, device=device)
-        self.table = torch.zeros(paths, length, dtype=torch.int32, device=device)
-        self.free = np.arange(1, slots)
+        self.table = torch.zeros(paths + 1, length, dtype=torch.int32, device=device)
+        self.free, self.fed = np.arange(1, slots), np.zeros(slots, np.int64)
         self.adapters, self.lengths = np.zeros((2, 0), np.int64)
         self.hidden = model.head[:0]
+        several_loras = "shift" not in edits and any(len(edit) > 1 for edit in edits.values())
+        self.by_token = several_loras and accelerated(self.store)
         self._decode, self._replay = _Decoder(model, edits, self.store, self.table), Replayer()
 
     def collect(self) -> int:
@@ -57,6 +61,8 @@ class Cache:
     def select(self, paths: np.ndarray) -> None:
         """Make these, which may repeat, the paths. `hidden` is stale until `extend`."""
         self.adapters, self.lengths = self.adapters[paths], self.lengths[paths]
+        if np.array_equal(paths, np.arange(len(paths))):
+            return
         columns = self.table[:, : self.lengths.max(initial=0)]
         columns[: len(paths)] = columns[upload(paths, self.model.device)]
 
@@ -93,21 +99,43 @@ class Cache:
         self.lengths = np.concatenate([self.lengths, rows.lengths - 1])
 
     def extend(self, tokens: np.ndarray) -> None:
-        """Feed each path its row of [paths, n] tokens, where -1 pads a shorter row."""
+        """Feed every path one token or more."""
+        fed = self.feed(tokens)
+        lasts = np.cumsum((tokens >= 0).sum(axis=1)) - 1
+        self.hidden = fed if len(fed) == len(tokens) else fed[upload(lasts, fed.device)]
+
+    def feed(self, tokens: np.ndarray) -> Tensor:
+        """Feed each path its row of [paths, n] tokens, padded with -1. Returns their states."""
         paths, columns = np.nonzero(tokens >= 0)
-        counts = np.bincount(paths)
+        counts = np.bincount(paths, minlength=len(tokens))
         positions, slots = self.lengths[paths] + columns, self._take(len(paths))
-        self.lengths = self.lengths + counts
+        self.lengths, self.fed[slots] = self.lengths + counts, tokens[paths, columns]
         graphed = len(paths) <= min(self.model.graphed_tokens, GRAPHED_TOKENS)
-        owners, width, places = _lay_out(self.adapters[paths], self.model.on_gpu, graphed)
-        inputs = np.zeros((4, len(owners) * width), np.int64)
+        if self.by_token and graphed and len(paths) <= BY_TOKEN:
+            padded = max(1 << (len(paths) - 1).bit_length(), 16)
+            owners, width, places = (
+                np.resize(self.adapters[paths], padded),
+                1,
+                np.arange(len(paths)),
+            )
+        else:
+            owners, width, places = _lay_out(self.adapters[paths], self.model.on_gpu, graphed)
+        # Padding tokens are the first of a spare path.
+        inputs = np.repeat(
+            [[0], [0], [SCRATCH_SLOT], [len(self.table) - 1]], len(owners) * width, 1
+        )
         inputs[:, places] = tokens[paths, columns], positions, slots, paths
         device = self.model.device
-        new = upload(np.stack([paths, positions, slots]), device)
-        self.table[new[0], new[1]] = new[2].int()
         given = upload(inputs, device), upload(owners, device)
         hidden = self._replay(self._decode, *given) if graphed else self._decode(*given)
-        self.hidden = hidden[upload(places[np.cumsum(counts) - 1], device)]
+        return hidden[upload(places, device)]
+
+    def last_tokens(self, fed: np.ndarray, count: int) -> np.ndarray:
+        """The last `count` of the `fed` tokens after each path's prompt, with -1 before them."""
+        back = np.arange(-count, 0)
+        columns = upload(np.maximum(self.lengths[:, None] + back, 0), self.model.device)
+        slots = self.table[: len(columns)].gather(1, columns).cpu().numpy()
+        return np.where(back >= -fed[:, None], self.fed[slots], -1)
 
     def _take(self, count: int) -> np.ndarray:
         taken, self.free = self.free[:count], self.free[count:]
@@ -122,8 +150,12 @@ class _Decoder:
 
     def __call__(self, inputs: Tensor, owners: Tensor) -> Tensor:
         tokens, positions, slots, paths = inputs
+        self.table[paths, positions] = slots.int()
         reading = CacheAttention(self.store, self.table, paths, positions)
         batch = Batch(tokens, positions, Caching(self.store, slots, reading), len(owners))
+        if len(owners) == len(tokens) and tokens.is_cuda:
+            by_layer = owners[:, None].expand(-1, self.model.dims.layers)
+            return self.model.hidden(batch, {**self.edits, OWNERS: by_layer})
         return self.model.hidden(batch, _of_lanes(self.edits, owners))
 
 

@@ -1,6 +1,7 @@
 """A frozen linear layer with LoRA beside it: x W' + (x A') B, for each lane's A and B.
 
 Nothing is ever rounded into W. The kinds differ only in how they form the two wide products.
+A backward pass is the same as a forward one, with A and B swapped.
 """
 
 from collections.abc import Sequence
@@ -12,18 +13,27 @@ from torch import Tensor, nn
 
 from titer.engine.device import fused
 
-# Room beside W for one adapter. Any multiple of 64 keeps the products on their fastest kernels.
-SPARE = 64
-# Folding pays where SPARE is small beside the narrow side, and the other side is much wider.
+# Room for one adapter, beside W and beside its input. It keeps their rows aligned.
+ROOM = 64
+# Folding pays where the room is small beside both of W's sides.
 FOLD_FROM_WIDTH = 2048
 FP8 = torch.float8_e4m3fn
 
 
-def _by_lane(x: Tensor, factor: Tensor) -> Tensor:
+def with_room(like: Tensor, width: int) -> Tensor:
+    """An empty [tokens, width] tensor, whose rows have room after them for `Folded` to use."""
+    return like.new_empty(len(like), width + ROOM)[:, :width].detach()
+
+
+def _by_lane(x: Tensor, factor: Tensor, out: Tensor) -> Tensor:
     # Written into a tensor of its own: compiled code makes a new graph for a view.
-    y, lanes = x.new_empty(len(x), factor.shape[2]), (len(factor), -1)
-    torch.bmm(x.unflatten(0, lanes), factor, out=y.unflatten(0, lanes))
-    return y
+    lanes = len(factor), -1
+    torch.bmm(x.unflatten(0, lanes), factor, out=out.unflatten(0, lanes))
+    return out
+
+
+def factor_gradient(narrow: Tensor, wide: Tensor, lanes: int) -> Tensor:
+    return torch.bmm(narrow.unflatten(0, (lanes, -1)).mT, wide.unflatten(0, (lanes, -1)))
 
 
 class Projection:
@@ -42,50 +52,63 @@ class Projection:
         return weight
 
     def __call__(
-        self, x: Tensor, a: Tensor | None, b: Tensor | None, biased: bool = True
+        self,
+        x: Tensor,
+        a: Tensor | None,
+        b: Tensor | None,
+        owners: Tensor | None = None,
+        biased: bool = True,
     ) -> Tensor:
-        y = _Product.apply(x, a, b, self)
+        if owners is None or a is None or b is None:
+            y = _Product.apply(x, a, b, self)
+        else:
+            from titer.engine.kernels.by_token import add_by_token
+
+            y = add_by_token(self.base(x, backward=False), x, a, b, owners)
         return y + self.bias if biased and self.bias is not None else y
 
     def base(self, x: Tensor, backward: bool) -> Tensor:
         return x @ (self.weight if backward else self.weight.T)
 
-    def adapted(self, x: Tensor, down: Tensor, up: Tensor, backward: bool) -> tuple[Tensor, Tensor]:
-        """base(x) + (x down) up, and x down. A backward pass is the same with A and B swapped."""
-        narrow = _by_lane(x, down)
+    def place_for_narrow(self, x: Tensor, lanes: int, rank: int) -> Tensor:
+        """Where `adapted` expects x's [tokens, rank] product with the adapter's first factor."""
+        return x.new_empty(len(x), rank)
+
+    def narrowed(self, x: Tensor, down: Tensor) -> Tensor:
+        return _by_lane(x, down.mT, self.place_for_narrow(x, *down.shape[:2]))
+
+    def adapted(self, x: Tensor, narrow: Tensor, up: Tensor, backward: bool) -> Tensor:
+        """base(x) + narrow up."""
         # The base product accumulates onto the update, which saves a pass over the output.
-        return _by_lane(narrow, up).addmm_(x, self.weight if backward else self.weight.T), narrow
-
-
-@fused
-def _plus_first_columns(update: Tensor, both: Tensor) -> Tensor:
-    # Compiled, because torch's own kernels read a slice at half speed.
-    return update + both[:, : update.shape[1]]
+        update = _by_lane(narrow, up, x.new_empty(len(x), up.shape[2]))
+        return update.addmm_(x, self.weight if backward else self.weight.T)
 
 
 class Folded(Projection):
-    """Keeps the adapter's wide factor beside W, so that the wide tensor is passed over once."""
+    """One product, [x, narrow] [W; up], where x has room and the batch has one adapter."""
 
     def _hold(self, weight: Tensor) -> Tensor:
-        self.widens = len(weight) > weight.shape[1]
-        held = F.pad(weight, (0, SPARE) if self.widens else (0, 0, 0, SPARE))
-        # [narrow side + SPARE, wide side]
-        self.held = held.T if self.widens else held
-        return held[: len(weight), : weight.shape[1]]
+        self.held = F.pad(weight, (0, ROOM, 0, ROOM))
+        return self.held[:-ROOM, :-ROOM]
 
-    def adapted(self, x: Tensor, down: Tensor, up: Tensor, backward: bool) -> tuple[Tensor, Tensor]:
-        lanes, rank, _ = up.shape
-        if lanes > 1 or rank > SPARE:
-            return super().adapted(x, down, up, backward)
-        width, spreads = len(self.held) - SPARE, self.widens != backward
-        # All of the spare room is written, so that nothing is left of another adapter.
-        self.held[width:] = F.pad(up[0] if spreads else down[0].T, (0, 0, 0, SPARE - rank))
-        if spreads:
-            narrow = x @ down[0]
-            return torch.cat([x, F.pad(narrow, (0, SPARE - rank))], dim=1) @ self.held, narrow
-        both = x @ self.held.T
-        narrow = both[:, width : width + rank].contiguous()
-        return _plus_first_columns(narrow @ up[0], both), narrow
+    @staticmethod
+    def _widened(x: Tensor, lanes: int, rank: int) -> Tensor | None:
+        if lanes > 1 or rank > ROOM or rank % 8 or x.stride(0) != x.shape[1] + ROOM:
+            return None
+        # Through `data`, because autograd would take a write to the room for a change of x.
+        return x.data.as_strided((len(x), x.shape[1] + rank), x.stride())
+
+    def place_for_narrow(self, x: Tensor, lanes: int, rank: int) -> Tensor:
+        widened = self._widened(x, lanes, rank)
+        return super().place_for_narrow(x, lanes, rank) if widened is None else widened[:, -rank:]
+
+    def adapted(self, x: Tensor, narrow: Tensor, up: Tensor, backward: bool) -> Tensor:
+        widened = self._widened(x, *up.shape[:2])
+        if widened is None:
+            return super().adapted(x, narrow, up, backward)
+        held = (self.held if backward else self.held.T)[: widened.shape[1], :-ROOM]
+        held[x.shape[1] :] = up[0]
+        return widened @ held
 
 
 @fused
@@ -108,16 +131,15 @@ class InFp8(Projection):
             rounded, weight.T, scale, weight_scale.T, out_dtype=x.dtype, use_fast_accum=True
         )
 
-    def adapted(self, x: Tensor, down: Tensor, up: Tensor, backward: bool) -> tuple[Tensor, Tensor]:
-        y, narrow = self.base(x, backward), _by_lane(x, down)
+    def adapted(self, x: Tensor, narrow: Tensor, up: Tensor, backward: bool) -> Tensor:
+        y = self.base(x, backward)
         y.unflatten(0, (len(up), -1)).baddbmm_(narrow.unflatten(0, (len(up), -1)), up)
-        return y, narrow
+        return y
 
 
 def projection(linears: Sequence[nn.Linear], fp8: bool) -> Projection:
     sides = sum(len(one.weight) for one in linears), linears[0].weight.shape[1]
-    folds = min(sides) >= FOLD_FROM_WIDTH and max(sides) >= 2 * min(sides)
-    return (InFp8 if fp8 else Folded if folds else Projection)(linears)
+    return (InFp8 if fp8 else Folded if min(sides) >= FOLD_FROM_WIDTH else Projection)(linears)
 
 
 class _Product(torch.autograd.Function):
@@ -128,20 +150,19 @@ class _Product(torch.autograd.Function):
         ctx.layer = layer
         if a is None or b is None:
             return layer.base(x, backward=False)
-        y, narrow = layer.adapted(x, a.mT, b, backward=False)
+        narrow = layer.narrowed(x, a)
         ctx.save_for_backward(x, narrow, a, b)
-        return y
+        return layer.adapted(x, narrow, b, backward=False)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if not (saved := ctx.saved_tensors):
             return ctx.layer.base(grad, backward=True), None, None, None
         x, narrow, a, b = saved
+        grad_narrow = ctx.layer.narrowed(grad, b)
+        # While `grad` is still in the device's cache.
+        grad_b = factor_gradient(narrow, grad, len(a))
+        grad_x = None
         if ctx.needs_input_grad[0]:
-            grad_x, grad_narrow = ctx.layer.adapted(grad, b.mT, a, backward=True)
-        else:
-            grad_x, grad_narrow = None, _by_lane(grad, b.mT)
-        x, narrow, grad, grad_narrow = (
-            tensor.unflatten(0, (len(a), -1)) for tensor in (x, narrow, grad, grad_narrow)
-        )
-        return grad_x, torch.bmm(grad_narrow.mT, x), torch.bmm(narrow.mT, grad), None
+            grad_x = ctx.layer.adapted(grad, grad_narrow, a, backward=True)
+        return grad_x, factor_gradient(grad_narrow, x, len(a)), grad_b, None

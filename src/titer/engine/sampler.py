@@ -12,11 +12,14 @@ from titer.engine.cache import Cache
 from titer.engine.device import upload
 from titer.engine.draws import Constraint, draw, streams_of, uniforms
 from titer.engine.model import Model
+from titer.engine.repeats import run_ahead
 from titer.engine.rows import offsets_of
 
 CPU_SAMPLES = 512
 # Slots set aside for a sample when it starts. One that needs more may be restarted later.
 EXPECTED_TOKENS = 48
+# Steps between looks for greedy answers that repeat themselves.
+REPEATS_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -99,10 +102,18 @@ class _Sampler:
         )
 
     def run(self, on_finished: Callable[[int], None]) -> list[Replies]:
+        greedy = self.decoding.temperature == 0 and not self.decoding.constraint
+        steps = 0
         while len(self.waiting) or len(self.flying):
             if len(self.waiting) and len(self.flying) <= self.refill_at:
                 self._admit()
             on_finished(self._step())
+            steps += 1
+            if greedy and steps % REPEATS_EVERY == 0 and len(self.flying):
+                # The last token is left to a step, which ends the sample.
+                room = self.decoding.max_tokens - 1 - self.made
+                for tokens in run_ahead(self.cache, self.made, room):
+                    self._write(tokens, self.made)
         return self._replies()
 
     def _admit(self) -> None:
@@ -130,14 +141,8 @@ class _Sampler:
         parents, chosen = np.divmod(forks, columns)
         made = self.made[parents]
         tokens, self.states = self._with_forced(chosen, self.states[parents], made)
-        self.made = made + (tokens >= 0).sum(axis=1)
+        self._write(tokens, made)
         ended = np.isin(tokens, self.decoding.stops).sum(axis=1) > 0
-
-        own_tokens = tokens[self.path_of]
-        samples, offsets = np.nonzero(own_tokens >= 0)
-        positions = made[self.path_of[samples]] + offsets
-        written = [self.flying[samples], positions, own_tokens[samples, offsets]]
-        self.written.append(np.array(written, np.int32))
         self.lengths[self.flying] = (self.made - ended)[self.path_of]
         self.ended[self.flying] = ended[self.path_of]
 
@@ -159,6 +164,15 @@ class _Sampler:
         if len(tokens):
             self.cache.extend(tokens)
         return int((~goes_on).sum())
+
+    def _write(self, tokens: np.ndarray, made: np.ndarray) -> None:
+        """Note each path's tokens, padded with -1, after the `made` that it had."""
+        own_tokens = tokens[self.path_of]
+        samples, offsets = np.nonzero(own_tokens >= 0)
+        positions = made[self.path_of[samples]] + offsets
+        written = [self.flying[samples], positions, own_tokens[samples, offsets]]
+        self.written.append(np.array(written, np.int32))
+        self.made = made + (tokens >= 0).sum(axis=1)
 
     def _keep(self, samples: np.ndarray) -> np.ndarray:
         """Keep the marked samples in flight. Returns the paths that they are on."""

@@ -8,38 +8,44 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from titer.engine.kernels.tiles import dot
+from titer.engine.projection import with_room
+
 # The fastest on an H100, for heads of 128.
-KEYS, QUERIES, STAGES = 64, 32, 3
+TILINGS = {
+    "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 1},
+    "queries": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 1},
+    "keys": {"QUERIES": 32, "KEYS": 64, "num_warps": 4, "num_stages": 3},
+    "cache": {"KEYS": 16, "num_warps": 1, "num_stages": 3},
+    "long cache": {"KEYS": 64, "num_warps": 4, "num_stages": 5},
+}
+# Up to this many tokens, each processor has one program or so, and waits on its memory.
+FEW_TOKENS = 256
 
 
 @triton.jit
-def _dot(a, b):
-    return tl.dot(a.to(b.dtype), b, input_precision="ieee")
-
-
-@triton.jit
-def _heads_at(base, rows, head, HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    """Pointers to one head of some rows of a [rows, HEADS, DIM] tensor, and which exist."""
+def _heads_at(base, rows, head, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
+    """Pointers to one head of some rows, or some heads of one row, and which exist."""
     dim = tl.arange(0, BLOCK)[None, :]
-    return base + (rows.to(tl.int64) * HEADS + head)[:, None] * DIM + dim, dim < DIM
+    return base + (rows.to(tl.int64) * stride + head * DIM)[:, None] + dim, dim < DIM
 
 
 @triton.jit
-def _load(base, rows, head, HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    pointers, real = _heads_at(base, rows, head, HEADS, DIM, BLOCK)
+def _load(base, rows, head, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
+    pointers, real = _heads_at(base, rows, head, stride, DIM, BLOCK)
     return tl.load(pointers, real, 0.0)
 
 
 @triton.jit
-def _store(base, rows, head, values, HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    pointers, real = _heads_at(base, rows, head, HEADS, DIM, BLOCK)
+def _store(base, rows, head, values, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
+    pointers, real = _heads_at(base, rows, head, stride, DIM, BLOCK)
     tl.store(pointers, values, real)
 
 
 @triton.jit
 def _scores(a, b, scale, CAP: tl.constexpr):
     """Scaled and capped products of the rows of a and b, and their slope."""
-    scores, slope = _dot(a, tl.trans(b)) * scale, scale
+    scores, slope = dot(a, tl.trans(b)) * scale, scale
     if CAP > 0:
         tanh = 2 * tl.sigmoid(2 * scores / CAP) - 1
         scores, slope = CAP * tanh, scale * (1 - tanh * tanh)
@@ -51,7 +57,7 @@ def _absorb(peak, total, mixed, scores, visible, values):
     scores = tl.where(visible, scores, float("-inf"))
     new_peak = tl.maximum(peak, tl.max(scores, 1))
     weights, fade = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-    mixed = mixed * fade[:, None] + _dot(weights, values)
+    mixed = mixed * fade[:, None] + dot(weights, values)
     return new_peak, total * fade + tl.sum(weights, 1), mixed
 
 
@@ -63,61 +69,82 @@ def _visible(nodes, keys, used, positions, ends, WINDOW: tl.constexpr):
     return visible
 
 
+@triton.jit
+def _own_queries(
+    positions, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, TILE: tl.constexpr,
+    QUERIES: tl.constexpr,
+):  # fmt: skip
+    """This program's queries: a few of a tile's nodes, with all heads that share a key head.
+
+    Also how many of the tile's nodes they can see, and how many keys that makes in all.
+    """
+    GROUP: tl.constexpr = HEADS // KV_HEADS
+    first, kv_head, tile = tl.program_id(0) * QUERIES, tl.program_id(1), tl.program_id(2)
+    # Spare rows repeat the last query, and store the same values over it.
+    query = tl.minimum(first + tl.arange(0, QUERIES), TILE * GROUP - 1)
+    near = tl.minimum((first + QUERIES - 1) // GROUP + 1, TILE)
+    nodes, heads = tile * TILE + query // GROUP, kv_head * GROUP + query % GROUP
+    return nodes, heads, HEADS + kv_head, near, near + tl.load(positions + tile * TILE)
+
+
+@triton.jit
+def _next_keys(tile_keys, columns, start, near, count, TILE: tl.constexpr, KEYS: tl.constexpr):
+    index = start + tl.arange(0, KEYS)
+    used = index < count
+    column = tl.where(index < near, index, index - near + TILE) * used
+    return tl.load(tile_keys + tl.program_id(2) * columns + column), used[None, :]
+
+
 @triton.jit(do_not_specialize=["columns"])
 def _forest_forward(
-    qkv, tile_keys, positions, ends, result, normalizers, columns, scale,
+    qkv, tile_keys, positions, ends, result, result_stride, normalizers, columns, scale,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
     WINDOW: tl.constexpr, CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr,
+    QUERIES: tl.constexpr,
 ):  # fmt: skip
-    ALL: tl.constexpr = HEADS + 2 * KV_HEADS
-    tile, head = tl.program_id(0) // HEADS, tl.program_id(0) % HEADS
-    key_head = HEADS + head // (HEADS // KV_HEADS)
-    nodes = tile * TILE + tl.arange(0, TILE)
-    count = TILE + tl.load(positions + tile * TILE)
-    queries = _load(qkv, nodes, head, ALL, DIM, BLOCK)
-    peak, total = tl.full([TILE], -1e30, tl.float32), tl.zeros([TILE], tl.float32)
-    mixed = tl.zeros([TILE, BLOCK], tl.float32)
+    ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
+    nodes, head, key_head, near, count = _own_queries(positions, HEADS, KV_HEADS, TILE, QUERIES)
+    queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    peak, total = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
+    mixed = tl.zeros([QUERIES, BLOCK], tl.float32)
     for start in range(0, count, KEYS):
-        column = start + tl.arange(0, KEYS)
-        keys = tl.load(tile_keys + tile * columns + column)
-        used = (column < count)[None, :]
+        keys, used = _next_keys(tile_keys, columns, start, near, count, TILE, KEYS)
         visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
-        scores, _ = _scores(queries, _load(qkv, keys, key_head, ALL, DIM, BLOCK), scale, CAP)
-        values = _load(qkv, keys, key_head + KV_HEADS, ALL, DIM, BLOCK)
+        scores, _ = _scores(queries, _load(qkv, keys, key_head, ROW, DIM, BLOCK), scale, CAP)
+        values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
         peak, total, mixed = _absorb(peak, total, mixed, scores, visible, values)
-    _store(result, nodes, head, mixed / total[:, None], HEADS, DIM, BLOCK)
+    _store(result, nodes, head, mixed / total[:, None], result_stride, DIM, BLOCK)
     tl.store(normalizers + nodes * HEADS + head, peak + tl.log(total))
 
 
 @triton.jit(do_not_specialize=["columns"])
 def _forest_query_gradients(
-    qkv, tile_keys, positions, ends, result, normalizers, grad, baselines, grad_qkv, columns, scale,
+    qkv, tile_keys, positions, ends, result, result_stride, normalizers, grad, baselines, grad_qkv,
+    columns, scale,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
     WINDOW: tl.constexpr, CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr,
+    QUERIES: tl.constexpr,
 ):  # fmt: skip
-    ALL: tl.constexpr = HEADS + 2 * KV_HEADS
-    tile, head = tl.program_id(0) // HEADS, tl.program_id(0) % HEADS
-    key_head = HEADS + head // (HEADS // KV_HEADS)
-    nodes = tile * TILE + tl.arange(0, TILE)
-    count = TILE + tl.load(positions + tile * TILE)
-    queries = _load(qkv, nodes, head, ALL, DIM, BLOCK)
-    incoming = _load(grad, nodes, head, HEADS, DIM, BLOCK)
-    baseline = tl.sum(_load(result, nodes, head, HEADS, DIM, BLOCK).to(tl.float32) * incoming, 1)
+    ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
+    nodes, head, key_head, near, count = _own_queries(positions, HEADS, KV_HEADS, TILE, QUERIES)
+    queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    incoming = _load(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
+    baseline = tl.sum(
+        _load(result, nodes, head, result_stride, DIM, BLOCK).to(tl.float32) * incoming, 1
+    )
     tl.store(baselines + nodes * HEADS + head, baseline)
     normalizer = tl.load(normalizers + nodes * HEADS + head)
-    summed = tl.zeros([TILE, BLOCK], tl.float32)
+    summed = tl.zeros([QUERIES, BLOCK], tl.float32)
     for start in range(0, count, KEYS):
-        column = start + tl.arange(0, KEYS)
-        keys = tl.load(tile_keys + tile * columns + column)
-        used = (column < count)[None, :]
+        keys, used = _next_keys(tile_keys, columns, start, near, count, TILE, KEYS)
         visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
-        key_vectors = _load(qkv, keys, key_head, ALL, DIM, BLOCK)
-        values = _load(qkv, keys, key_head + KV_HEADS, ALL, DIM, BLOCK)
+        key_vectors = _load(qkv, keys, key_head, ROW, DIM, BLOCK)
+        values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
         scores, slope = _scores(queries, key_vectors, scale, CAP)
         weights = tl.where(visible, tl.exp(scores - normalizer[:, None]), 0.0)
-        pull = weights * (_dot(incoming, tl.trans(values)) - baseline[:, None]) * slope
-        summed += _dot(pull, key_vectors)
-    _store(grad_qkv, nodes, head, summed, ALL, DIM, BLOCK)
+        pull = weights * (dot(incoming, tl.trans(values)) - baseline[:, None]) * slope
+        summed += dot(pull, key_vectors)
+    _store(grad_qkv, nodes, head, summed, ROW, DIM, BLOCK)
 
 
 @triton.jit(do_not_specialize=["columns"])
@@ -128,7 +155,7 @@ def _forest_key_gradients(
     QUERIES: tl.constexpr,
 ):  # fmt: skip
     """What one tile's queries add to the gradient of a block of its keys."""
-    ALL: tl.constexpr = HEADS + 2 * KV_HEADS
+    ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
     GROUP: tl.constexpr = HEADS // KV_HEADS
     start, kv_head, tile = tl.program_id(0) * KEYS, tl.program_id(1), tl.program_id(2)
     count = TILE + tl.load(positions + tile * TILE)
@@ -136,8 +163,8 @@ def _forest_key_gradients(
         column = start + tl.arange(0, KEYS)
         keys = tl.load(tile_keys + tile * columns + column)
         used = (column < count)[:, None]
-        key_vectors = _load(qkv, keys, HEADS + kv_head, ALL, DIM, BLOCK)
-        values = _load(qkv, keys, HEADS + KV_HEADS + kv_head, ALL, DIM, BLOCK)
+        key_vectors = _load(qkv, keys, HEADS + kv_head, ROW, DIM, BLOCK)
+        values = _load(qkv, keys, HEADS + KV_HEADS + kv_head, ROW, DIM, BLOCK)
         for_keys = tl.zeros([KEYS, BLOCK], tl.float32)
         for_values = tl.zeros([KEYS, BLOCK], tl.float32)
         # A few queries at a time, so that both sums stay in registers.
@@ -145,18 +172,18 @@ def _forest_key_gradients(
             head = kv_head * GROUP + part % GROUP
             nodes = tile * TILE + part // GROUP * QUERIES + tl.arange(0, QUERIES)
             visible = _visible(nodes[None, :], keys[:, None], used, positions, ends, WINDOW)
-            queries = _load(qkv, nodes, head, ALL, DIM, BLOCK)
-            incoming = _load(grad, nodes, head, HEADS, DIM, BLOCK)
+            queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+            incoming = _load(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
             scores, slope = _scores(key_vectors, queries, scale, CAP)
             normalizer = tl.load(normalizers + nodes * HEADS + head)
             weights = tl.where(visible, tl.exp(scores - normalizer[None, :]), 0.0)
-            for_values += _dot(weights, incoming)
+            for_values += dot(weights, incoming)
             baseline = tl.load(baselines + nodes * HEADS + head)
-            pull = weights * (_dot(values, tl.trans(incoming)) - baseline[None, :]) * slope
-            for_keys += _dot(pull, queries)
+            pull = weights * (dot(values, tl.trans(incoming)) - baseline[None, :]) * slope
+            for_keys += dot(pull, queries)
         rows = tile * columns + column
-        _store(parts, rows, kv_head, for_keys, 2 * KV_HEADS, DIM, BLOCK)
-        _store(parts, rows, KV_HEADS + kv_head, for_values, 2 * KV_HEADS, DIM, BLOCK)
+        _store(parts, rows, kv_head, for_keys, 2 * KV_HEADS * DIM, DIM, BLOCK)
+        _store(parts, rows, KV_HEADS + kv_head, for_values, 2 * KV_HEADS * DIM, DIM, BLOCK)
 
 
 @triton.jit
@@ -168,8 +195,12 @@ def _sum_parts(parts, order, bags, grad_qkv, QUERIES: tl.constexpr, WIDTH: tl.co
     tl.store(grad_qkv + node * (QUERIES + WIDTH) + QUERIES + column, summed, column < WIDTH)
 
 
-def _constants(spec, qkv: Tensor) -> dict:
+def _constants(spec, qkv: Tensor, kernel: str) -> dict:
     _, all_heads, dim = qkv.shape
+    tiling = TILINGS[kernel]
+    if dim * qkv.itemsize > 256:
+        # Wider heads would overflow shared memory.
+        tiling = tiling | {size: 16 for size in ("QUERIES", "KEYS") if size in tiling}
     return {
         "HEADS": spec.heads,
         "KV_HEADS": (all_heads - spec.heads) // 2,
@@ -177,53 +208,47 @@ def _constants(spec, qkv: Tensor) -> dict:
         "BLOCK": max(16, triton.next_power_of_2(dim)),
         "WINDOW": spec.window or 0,
         "CAP": spec.cap or 0,
-        # Wider heads would overflow shared memory.
-        "KEYS": KEYS if dim * qkv.itemsize <= 256 else 16,
-        "num_stages": STAGES,
+        **tiling,
     }
+
+
+def _launch(kernel, name: str, spec, forest, qkv: Tensor, *tensors) -> None:
+    """A program for each tile, key head and block of keys or of queries."""
+    constants = _constants(spec, qkv, name)
+    kv_heads = constants["KV_HEADS"]
+    blocks = triton.cdiv(forest.tile * spec.heads // kv_heads, constants["QUERIES"])
+    if name == "keys":
+        blocks = forest.columns // constants["KEYS"]
+    kernel[blocks, kv_heads, len(qkv) // forest.tile](
+        qkv, forest.gather.picks, forest.positions, forest.ends, *tensors, forest.columns,
+        spec.scale, TILE=forest.tile, **constants,
+    )  # fmt: skip
 
 
 class AttendForest(torch.autograd.Function):
     @staticmethod
     def forward(ctx, qkv: Tensor, spec, forest) -> Tensor:
-        qkv, tiles = qkv.contiguous(), len(qkv) // forest.tile
-        result = qkv.new_empty(len(qkv), spec.heads * qkv.shape[2])
+        ctx.spec, ctx.forest, qkv = spec, forest, qkv.contiguous()
+        result = with_room(qkv, spec.heads * qkv.shape[2])
         normalizers = qkv.new_empty(len(qkv), spec.heads, dtype=torch.float32)
-        ctx.index = forest.gather.picks, forest.positions, forest.ends
-        ctx.spec, ctx.forest = spec, forest
-        ctx.constants = {**_constants(spec, qkv), "TILE": forest.tile}
-        _forest_forward[(tiles * spec.heads,)](
-            qkv, *ctx.index, result, normalizers, forest.columns, spec.scale, **ctx.constants
-        )
+        outputs = result, result.stride(0), normalizers
+        _launch(_forest_forward, "forward", spec, forest, qkv, *outputs)
         ctx.save_for_backward(qkv, result, normalizers)
         return result
 
     @staticmethod
     def backward(ctx, grad: Tensor):
         qkv, result, normalizers = ctx.saved_tensors
-        spec, forest, constants = ctx.spec, ctx.forest, ctx.constants
-        tiles, kv_heads, dim = len(qkv) // forest.tile, constants["KV_HEADS"], qkv.shape[2]
-        grad, sizes, width = grad.contiguous(), (forest.columns, spec.scale), 2 * kv_heads * dim
-        grad_qkv, baselines = torch.empty_like(qkv), torch.empty_like(normalizers)
-        parts = qkv.new_empty(tiles * forest.columns, width)
-        _forest_query_gradients[(tiles * spec.heads,)](
-            qkv, *ctx.index, result, normalizers, grad, baselines, grad_qkv, *sizes, **constants
-        )
-        _forest_key_gradients[forest.columns // constants["KEYS"], kv_heads, tiles](
-            qkv,
-            *ctx.index,
-            normalizers,
-            grad,
-            baselines,
-            parts,
-            *sizes,
-            **constants,
-            QUERIES=QUERIES,
-        )
+        spec, forest, gather = ctx.spec, ctx.forest, ctx.forest.gather
+        queries, width = result.shape[1], qkv[0].numel() - result.shape[1]
+        grad_qkv, parts = torch.empty_like(qkv), qkv.new_empty(len(gather.picks), width)
+        shared = normalizers, grad.contiguous(), torch.empty_like(normalizers)
+        for_queries = result, result.stride(0), *shared, grad_qkv
+        _launch(_forest_query_gradients, "queries", spec, forest, qkv, *for_queries)
+        _launch(_forest_key_gradients, "keys", spec, forest, qkv, *shared, parts)
         _sum_parts[len(qkv), triton.cdiv(width, 512)](
-            parts, forest.gather.order, forest.gather.bags, grad_qkv, spec.heads * dim, width,
-            num_warps=2,
-        )  # fmt: skip
+            parts, gather.order, gather.bags, grad_qkv, queries, width, num_warps=2
+        )
         return grad_qkv, None, None
 
 
@@ -238,7 +263,7 @@ def _cache_forward(
     token, kv_head = tl.program_id(0), tl.program_id(1)
     # Spare rows repeat the last head, and store the same values over it.
     heads = kv_head * GROUP + tl.minimum(tl.arange(0, MEMBERS), GROUP - 1)
-    queries = _load(qkv, token * (HEADS + 2 * KV_HEADS) + heads, 0, 1, DIM, BLOCK)
+    queries = _load(qkv, token, heads, (HEADS + 2 * KV_HEADS) * DIM, DIM, BLOCK)
     path = table + tl.load(rows + token) * table_width
     length = tl.load(positions + token).to(tl.int32) + 1
     first = tl.maximum(length - WINDOW, 0) if WINDOW > 0 else 0
@@ -247,18 +272,18 @@ def _cache_forward(
     for start in range(first, length, KEYS):
         position = start + tl.arange(0, KEYS)
         slots = tl.load(path + tl.minimum(position, length - 1))
-        keys = _load(cache, slots, kv_head, 2 * KV_HEADS, DIM, BLOCK)
-        values = _load(cache, slots, KV_HEADS + kv_head, 2 * KV_HEADS, DIM, BLOCK)
+        keys = _load(cache, slots, kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
+        values = _load(cache, slots, KV_HEADS + kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
         scores, _ = _scores(queries, keys, scale, CAP)
         visible = (position < length)[None, :]
         peak, total, mixed = _absorb(peak, total, mixed, scores, visible, values)
-    _store(result, token * HEADS + heads, 0, mixed / total[:, None], 1, DIM, BLOCK)
+    _store(result, token, heads, mixed / total[:, None], HEADS * DIM, DIM, BLOCK)
 
 
 def attend_cache(
     qkv: Tensor, spec, cache: Tensor, table: Tensor, rows: Tensor, positions: Tensor
 ) -> Tensor:
-    constants = _constants(spec, qkv)
+    constants = _constants(spec, qkv, "cache" if len(qkv) > FEW_TOKENS else "long cache")
     kv_heads = constants["KV_HEADS"]
     result = qkv.new_empty(len(qkv), spec.heads * qkv.shape[2])
     _cache_forward[len(qkv), kv_heads](

@@ -7,6 +7,17 @@ from torch import Tensor
 
 
 @triton.jit
+def gated(gate, up):
+    return gate * tl.sigmoid(gate) * up
+
+
+@triton.jit
+def gated_gradients(gate, up, grad):
+    sigmoid = tl.sigmoid(gate)
+    return grad * up * sigmoid * (1 + gate * (1 - sigmoid)), grad * gate * sigmoid
+
+
+@triton.jit
 def _swiglu(joined, other, result, WIDTH: tl.constexpr, BACKWARD: tl.constexpr):
     token = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * 1024 + tl.arange(0, 1024)
@@ -14,13 +25,13 @@ def _swiglu(joined, other, result, WIDTH: tl.constexpr, BACKWARD: tl.constexpr):
     narrow, wide = token * WIDTH + column, token * 2 * WIDTH + column
     gate = tl.load(joined + wide, inside).to(tl.float32)
     up = tl.load(joined + wide + WIDTH, inside).to(tl.float32)
-    sigmoid = tl.sigmoid(gate)
     if BACKWARD:
         grad = tl.load(other + narrow, inside).to(tl.float32)
-        tl.store(result + wide, grad * up * sigmoid * (1 + gate * (1 - sigmoid)), inside)
-        tl.store(result + wide + WIDTH, grad * gate * sigmoid, inside)
+        for_gate, for_up = gated_gradients(gate, up, grad)
+        tl.store(result + wide, for_gate, inside)
+        tl.store(result + wide + WIDTH, for_up, inside)
     else:
-        tl.store(result + narrow, gate * sigmoid * up, inside)
+        tl.store(result + narrow, gated(gate, up), inside)
 
 
 class SwiGLU(torch.autograd.Function):

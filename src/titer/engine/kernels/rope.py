@@ -1,0 +1,52 @@
+"""The bias of q, k and v and the rotary embedding, in one pass."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from titer.engine.projection import with_room
+
+PAIRS = tl.constexpr(512)
+
+
+@triton.jit
+def _rotate(
+    x, bias, cos, sin, result, result_stride,
+    HEADS: tl.constexpr, ROTATED: tl.constexpr, HALF: tl.constexpr, SIGN: tl.constexpr,
+):  # fmt: skip
+    token, pair = tl.program_id(0).to(tl.int64), tl.program_id(1) * PAIRS + tl.arange(0, PAIRS)
+    column, inside = pair // HALF * 2 * HALF + pair % HALF, pair < HEADS * HALF
+    x, result = x + token * HEADS * 2 * HALF + column, result + token * result_stride + column
+    first, second = tl.load(x, inside).to(tl.float32), tl.load(x + HALF, inside).to(tl.float32)
+    if bias is not None:
+        first += tl.load(bias + column, inside)
+        second += tl.load(bias + column + HALF, inside)
+    angle, turns = (2 * token + 1) * HALF + pair % HALF, pair < ROTATED * HALF
+    cosine, sine = tl.load(cos + angle, turns, 1.0), SIGN * tl.load(sin + angle, turns, 0.0)
+    tl.store(result, first * cosine - second * sine, inside)
+    tl.store(result + HALF, second * cosine + first * sine, inside)
+
+
+def _turn(x: Tensor, bias: Tensor | None, rope, rotated: int, sign: int, result: Tensor) -> Tensor:
+    half, pairs = rope[0].shape[-1], result.shape[1] // 2
+    _rotate[len(x), triton.cdiv(pairs, PAIRS.value)](
+        x.contiguous(), bias, *rope, result, result.stride(0), pairs // half, rotated, half, sign,
+        num_warps=2,
+    )  # fmt: skip
+    return result
+
+
+class Rotate(torch.autograd.Function):
+    """[tokens, heads * dim] to [tokens, heads, dim], with the first `rotated` heads turned."""
+
+    @staticmethod
+    def forward(ctx, qkv: Tensor, bias: Tensor | None, rope, rotated: int) -> Tensor:
+        ctx.rotation = rope, rotated
+        turned = _turn(qkv, bias, rope, rotated, 1, qkv.new_empty(qkv.shape))
+        return turned.unflatten(1, (-1, 2 * rope[0].shape[-1]))
+
+    @staticmethod
+    def backward(ctx, grad: Tensor):
+        result = with_room(grad, grad[0].numel())
+        return _turn(grad, None, *ctx.rotation, -1, result), None, None, None
