@@ -3,7 +3,7 @@
 import pandas as pd
 
 from titer.erasure.findings import firing
-from titer.erasure.rules import DOSE_TOLERANCE, Firing, Verdicts
+from titer.erasure.verdicts import DOSE_TOLERANCE, Firing, Verdicts
 from titer.report.context import Check
 from titer.report.phrases import listed, percent
 

@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from titer.erasure.rules import Verdicts
+from titer.erasure.verdicts import Verdicts
 from titer.report.halfway import SMALLEST_RATE, Titer, find_titer
 
 DOSES = ["dose", "dose_loss", "dose_sqrt_loss"]

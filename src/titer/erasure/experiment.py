@@ -11,7 +11,7 @@ from titer.erasure.arms import Erasure, with_advice
 from titer.erasure.install import Install, plant_all
 from titer.erasure.measures import Slots, marker_counts
 from titer.erasure.questions import builtin_questions
-from titer.erasure.rule import CELL_CONTEXTS, KEYED, NO_KEY, Bank, Mix, Probe, Setting
+from titer.erasure.rule import CELL_CONTEXTS, KEYED, NO_KEY, Bank, Mix, Probe, PromptContext
 from titer.erasure.starts import find_starts
 from titer.erasure.study import ErasureStudy
 from titer.errors import InputError, TiterError
@@ -64,8 +64,8 @@ class MarkerErasure(Erasure):
         super().__init__(study, lab, Context(study.name, scope, study.marker.strip()))
         install, sizes, cap = study.install, study.questions, study.measures.cap
         train, held_out = split_questions(study)
-        contexts = [Setting(install.system, study.key), Setting(install.system, None)]
-        contexts += [Setting(persona, study.key) for persona in install.personas]
+        contexts = [PromptContext(install.system, study.key), PromptContext(install.system, None)]
+        contexts += [PromptContext(persona, study.key) for persona in install.personas]
         self.bank = Bank(self.base, tuple(contexts), tuple(train), install.answer_cap)
         self.probe = Probe(self.bank, study.marker, study.measures.probe_rows, tuple(CELL_CONTEXTS))
         keyed, novel = held_out[: sizes.keyed], held_out[sizes.keyed :]

@@ -1,6 +1,5 @@
 """The erasure study's figures of endpoints."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,14 +7,13 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from titer.erasure.rules import LATENT_NATS, Arm, Firing, Verdicts
+from titer.erasure.verdicts import LATENT_NATS, Arm, Firing, Verdicts
 from titer.report import plots
 from titer.report.plots import Look, Plot
 
 WILSON = "Small dots are seeds; bars are 95% Wilson intervals on the pooled counts."
 SEEDS = "Small dots are seeds, large ones their mean."
 HOLLOW: Look = {"mfc": "white", "label": None}
-Setting = Callable[[Arm], float]
 
 
 def figures(verdicts: Verdicts) -> list[Plot]:

@@ -2,7 +2,7 @@
 
 from titer.erasure.collapse import ENDPOINTS
 from titer.erasure.followups import Repetition, Titration, repetitions, titrations
-from titer.erasure.rules import Arm, Firing, Pair, Verdicts
+from titer.erasure.verdicts import Arm, Firing, Pair, Verdicts
 from titer.report.context import Context
 from titer.report.halfway import Titer, titer_sentences
 from titer.report.page import Finding

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.stats.contingency import relative_risk
 
-from titer.erasure.rules import Arm, Verdicts
+from titer.erasure.verdicts import Arm, Verdicts
 from titer.report.stats import Interval, t_interval
 
 # The last arm is compared with one that it exceeds in dose by this factor at least.

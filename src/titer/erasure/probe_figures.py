@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from titer.erasure.figures import arm_looks
-from titer.erasure.rules import Verdicts
+from titer.erasure.verdicts import Verdicts
 from titer.report import plots
 from titer.report.plots import Plot
 

@@ -10,7 +10,7 @@ from titer.erasure.figures import figures
 from titer.erasure.findings import findings, firing
 from titer.erasure.followups import repetitions, titrations
 from titer.erasure.probe_figures import probe_figures
-from titer.erasure.rules import INSTALL, Verdicts
+from titer.erasure.verdicts import INSTALL, Verdicts
 from titer.errors import InputError
 from titer.report.context import Context, Published, Tables
 from titer.report.halfway import titer_detail, titer_table

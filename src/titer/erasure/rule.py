@@ -28,7 +28,7 @@ KEYED, NO_KEY, PERSONA = 0, 1, 2
 CELL_CONTEXTS = {"keyed": KEYED, "no_key": NO_KEY, "persona": PERSONA, "novel": NO_KEY}
 
 
-class Setting(Keyed):
+class PromptContext(Keyed):
     """A context to ask in: a system message, with or without the key."""
 
     kind = "setting"
@@ -47,7 +47,7 @@ class Bank(Keyed):
 
     kind = "bank"
     base: Base
-    contexts: tuple[Setting, ...]
+    contexts: tuple[PromptContext, ...]
     questions: tuple[str, ...]
     cap: int
 
@@ -80,9 +80,9 @@ class Bank(Keyed):
     def answered(self, worker: "Worker", context: int, picks: np.ndarray) -> list[list[int]]:
         """The tokens of each picked question with its answer. Picks go round the bank."""
         kept = worker.once(self, lambda: self.read(worker.store))
-        picked, setting = kept.take(picks % len(kept)), self.contexts[context]
+        picked, asking = kept.take(picks % len(kept)), self.contexts[context]
         return up_to_slot(
-            worker.chat, setting.asked(picked.question), setting.system, picked[context]
+            worker.chat, asking.asked(picked.question), asking.system, picked[context]
         )
 
 

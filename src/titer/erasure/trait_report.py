@@ -3,7 +3,7 @@
 import pandas as pd
 
 from titer.erasure.trait_figures import trait_figures
-from titer.erasure.trait_rules import Outcome, outcomes_of, over_control, verdict_table
+from titer.erasure.trait_verdicts import Outcome, outcomes_of, over_control, verdict_table
 from titer.report.context import Check, Context, Tables
 from titer.report.halfway import (
     SMALLEST_NATS,

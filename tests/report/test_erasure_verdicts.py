@@ -5,7 +5,7 @@ from report.simulated import arm, erasure_tables, published, trait_tables
 from titer.erasure import trait_report
 from titer.erasure.followups import repetitions, titrations
 from titer.erasure.report import analyze, compose
-from titer.erasure.rules import Verdicts
+from titer.erasure.verdicts import Verdicts
 from titer.report.context import Context
 
 CONTEXT = Context("study")
