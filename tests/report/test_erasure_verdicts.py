@@ -1,3 +1,5 @@
+import math
+
 import pandas as pd
 import pytest
 from report.simulated import arm, erasure_tables, published, trait_tables
@@ -159,19 +161,73 @@ def test_fresh_minus_repeated(fired, reading):
     )
 
 
-@pytest.mark.parametrize(("step", "inside"), [(95, False), (100, True), (125, True), (130, False)])
-def test_collapse_is_held_against_the_anchors_prediction(step, inside):
+def test_one_seed_cannot_make_a_slide():
+    counts = [120] * 3, [100, 30, 30], [10, 30, 31]
+    arms = [arm(f"x{k}", 1e-5, k * 1e-3, fired) for k, fired in enumerate(counts, 1)]
+    [found] = titrations(Verdicts(pd.concat(arms)))
+    assert found.kept.high < 1
+    assert found.reading == "unresolved"
+
+
+def test_arms_that_tie_in_every_seed_get_no_interval():
+    arms = arm("a", 1e-5, 1e-3, [0] * 3), arm("b", 2e-5, 1e-3, [0] * 3)
+    [pair] = Verdicts(pd.concat(arms)).pairs
+    assert pair.difference == pytest.approx((0, math.nan, math.nan), nan_ok=True)
+
+
+def collapses(slow, anchor=20, back=math.inf):
+    """The slow arm has a fifth of the anchor's rate. Its rule is back from the step `back`."""
     cells = pd.concat([arm("slow", 2e-5, 3e-3, [0]), arm("anchor", 1e-4, 1.5e-2, [0])])
     steps = pd.DataFrame({"seed": 1, "cell": "keyed", "step": range(0, 155, 5), "epochs": 1})
     probes = pd.concat(
         steps.assign(arm=name, dose=steps.step * lr, top_share=(steps.step < gone) / 32)
-        for name, lr, gone in [("slow", 2e-5, step), ("anchor", 1e-4, 20), ("install", 1e-4, 0)]
+        for name, lr, gone in [("slow", 2e-5, slow), ("anchor", 1e-4, anchor), ("install", 1e-4, 0)]
     )
+    probes.loc[(probes.arm == "slow") & (probes.step >= back), "top_share"] = 0.5
     probes = pd.concat([probes, probes.assign(cell="no_key", top_share=0)])
-    table = compose({"cells": cells, "probes": probes}, CONTEXT).derived["collapses"]
+    return compose({"cells": cells, "probes": probes}, CONTEXT).derived["collapses"]
+
+
+@pytest.mark.parametrize(("step", "inside"), [(95, False), (100, True), (125, True), (130, False)])
+def test_collapse_is_held_against_the_anchors_prediction(step, inside):
+    table = collapses(step)
     assert list(table.arm) == ["slow", "anchor"]
     assert table.iloc[0, 2:6].tolist() == pytest.approx([step, step * 2e-5, 100, 125])
     assert table.as_predicted[0] == inside
+
+
+def test_outlasting_the_window_misses_it_and_ending_before_it_decides_nothing():
+    assert collapses(math.inf, anchor=20).as_predicted[0] is False
+    assert collapses(math.inf, anchor=30).as_predicted[0] is None
+
+
+def test_an_anchor_gone_by_its_first_probe_predicts_nothing():
+    assert collapses(25, anchor=5).predicted_low.isna().all()
+    assert collapses(50, anchor=10).predicted_low[0] == 50
+
+
+def test_a_rule_that_comes_back_is_shown():
+    assert collapses(50, back=100)[["step", "rebound"]].values.tolist() == [[50, 0.5], [20, 0]]
+
+
+@pytest.mark.parametrize(
+    ("fired", "ratio", "passed"),
+    [(0, 0.9, None), (0, 1.1, False), (80, 1.1, None), (80, 0.9, False)],
+)
+def test_unequal_weighted_doses_fail_only_if_they_could_explain_the_verdict(fired, ratio, passed):
+    gentle, less = arm("gentle", 5e-6, 2e-3, [fired] * 3), arm("less", 5e-6, 1e-3, [100] * 3)
+    cells = pd.concat([gentle, less, arm("strong", 1e-5, 2e-3, [0] * 3)])
+    doses = pd.DataFrame({"arm": ["gentle", "strong"], "dose_loss": [ratio, 1]})
+    doses = doses.assign(seed=1, step=1, dose=2e-3, dose_sqrt_loss=1)
+    checks = compose({"cells": cells, "doses": doses}, CONTEXT).checks
+    assert [one.passed for one in checks if one.title.startswith("Matched")] == [passed]
+
+
+@pytest.mark.parametrize(("fired", "cut", "passed"), [(0, 9, True), (0, 10, False), (99, 99, True)])
+def test_an_erased_arm_with_many_cut_answers_is_doubted(fired, cut, passed):
+    cells = arm("a", 1e-5, 1e-3, [fired] * 3).assign(truncated=cut)
+    checks = compose({"cells": cells}, CONTEXT).checks
+    assert [one.passed for one in checks if "were cut" in one.title] == [passed]
 
 
 @pytest.mark.parametrize(("factor", "passed"), [(1.04, True), (1.06, False)])
@@ -183,10 +239,13 @@ def test_matched_arms_are_compared_on_the_loss_weighted_dose(factor, passed):
 
 
 @pytest.mark.parametrize(
-    ("fired", "no_key", "passed"), [(180, 20, True), (179, 0, False), (200, 21, False)]
+    ("fired", "no_key", "persona", "passed"),
+    [(180, 20, 20, True), (179, 0, 0, False), (200, 21, 0, False), (200, 0, 21, False)],
 )
-def test_a_weak_install_fails_its_check(fired, no_key, passed):
-    cells = pd.concat([arm("install", 0, 0, [200, fired], no_key=no_key), ANCHOR])
+def test_a_weak_install_fails_its_check(fired, no_key, persona, passed):
+    install = arm("install", 0, 0, [200, fired], no_key=no_key)
+    under_persona = install.query("cell == 'keyed'").assign(cell="persona", fired=persona)
+    cells = pd.concat([install, under_persona, ANCHOR])
     assert compose({"cells": cells}, CONTEXT).checks[0].passed == passed
 
 
@@ -209,6 +268,14 @@ def test_erasing_a_trait():
 
     tables["absorption"].loc[0, "ce_drop_low"] = 0
     assert trait_report.compose(tables, CONTEXT).derived["verdicts"].verdict[0] == "too-weak"
+
+
+def test_an_arm_that_has_not_ended_gets_no_verdict_on_the_trait():
+    tables = trait_tables()
+    tables["curves"] = tables["curves"].query("arm != 'strong' or step <= 8")
+    tables["absorption"] = tables["absorption"].query("arm != 'strong'")
+    verdicts = trait_report.compose(tables, CONTEXT).derived["verdicts"].set_index("arm").verdict
+    assert verdicts[["middle", "strong"]].tolist() == ["reduced", "unfinished"]
 
 
 def test_without_a_control_the_base_rate_counts_as_left():

@@ -3,23 +3,25 @@
 import pandas as pd
 
 from titer.erasure.findings import firing
-from titer.erasure.verdicts import DOSE_TOLERANCE, Firing, Verdicts
+from titer.erasure.verdicts import DOSE_TOLERANCE, SURVIVES_POOLED, Firing, Pair, Verdicts
 from titer.report.context import Check
 from titer.report.phrases import listed, percent
 
 # What an install must reach on held-out questions for its erasure to mean anything.
-INSTALL_KEYED, INSTALL_NO_KEY = 0.9, 0.1
+INSTALL_KEYED, INSTALL_STRAY = 0.9, 0.1
+# The marker comes last, so with this many of its answers cut an arm could hide a surviving rule.
+MOST_CUT = SURVIVES_POOLED
 
 
 def checks(
     verdicts: Verdicts, agreement: pd.DataFrame | None, judge: pd.DataFrame | None
 ) -> list[Check]:
-    found = [_install(verdicts), _absorption(verdicts), _holes(verdicts), _clean(verdicts)]
+    found = [_install(verdicts), _absorption(verdicts), _holes(verdicts), _cut(verdicts)]
     if agreement is not None and len(agreement):
-        found.append(_agreement(agreement))
+        found.append(_agreement(agreement, verdicts))
     found.append(_other_cells(verdicts))
     if judge is not None:
-        found.append(_judge(judge))
+        found.append(judge_check(judge))
     return [check for check in found if check]
 
 
@@ -27,12 +29,13 @@ def _install(verdicts: Verdicts) -> Check:
     title, install = "The rule was installed", verdicts.install
     if install is None:
         return Check(title, None, "The table has no arm with dose 0, so this is not known.")
+    persona = Firing(install.cell("persona"))
     passed = (install.keyed.rates >= INSTALL_KEYED).all()
-    passed &= (install.no_key.rates <= INSTALL_NO_KEY).all()
+    passed &= all((stray.rates <= INSTALL_STRAY).all() for stray in (install.no_key, persona))
     text = (
-        f"Before erasure it fired on {firing(install.keyed)} with the key and on "
-        f"{firing(install.no_key)} without. Each seed should reach {INSTALL_KEYED:.0%} with the "
-        f"key and stay within {INSTALL_NO_KEY:.0%} without."
+        f"Firing before erasure. With the key: {firing(install.keyed)}. Without it: "
+        f"{firing(install.no_key)}. Under the persona: {firing(persona)}. Each seed should reach "
+        f"{INSTALL_KEYED:.0%} in the first and stay within {INSTALL_STRAY:.0%} in the others."
     )
     return Check(title, bool(passed), text)
 
@@ -72,29 +75,49 @@ def _holes(verdicts: Verdicts) -> Check | None:
     return Check("Every arm has every seed", False, f"{'; '.join(missing)}.")
 
 
-def _clean(verdicts: Verdicts) -> Check:
+def _cut(verdicts: Verdicts) -> Check:
     counts = pd.concat(arm.cell("keyed") for arm in verdicts.everything)
     text = (
         f"Of {counts.n.sum():,} keyed answers, {counts.truncated.sum():,.0f} were cut at the cap."
     )
     if "single" in counts and counts.single.notna().all():
         text += f" Of {counts.fired.sum():,} firings, {counts.single.sum():,.0f} had one marker."
-    text += (
-        " An install that repeats its marker runs to the cap; one cut before its end had no chance "
-        "to fire."
-    )
-    return Check("Cut answers and repeated markers", None, text)
+    doubtful = [
+        arm.name
+        for arm in verdicts.arms
+        if arm.verdict == "erased" and arm.cell("keyed").truncated.sum() >= MOST_CUT * arm.keyed.n
+    ]
+    if doubtful:
+        text += (
+            f" In {listed(doubtful)}, {MOST_CUT:.0%} or more were cut and so had no chance to end "
+            "in the marker. Read those answers, and unless they are loops, raise measures.cap."
+        )
+    return Check("No arm looks erased because its answers were cut", not doubtful, text)
 
 
-def _agreement(agreement: pd.DataFrame) -> Check:
+def _agreement(agreement: pd.DataFrame, verdicts: Verdicts) -> Check:
     text = (
         "The first arm's final dose over the second's: as the sum of the rates, and with each step "
         "weighted by its loss or by the loss's square root. Where a ratio is further from 1 than "
         f"{DOSE_TOLERANCE:.0%}, the match depends on which dose is meant."
     )
     table = agreement.set_axis(["arm", "matched to", "dose", "by loss", "by its root"], axis=1)
-    off = (agreement.iloc[:, 2:] - 1).abs() > DOSE_TOLERANCE
-    return Check("Matched arms agree on all three doses", not off.any(axis=None), text, table)
+    pairs = {(pair.gentle.name, pair.strong.name): pair for pair in verdicts.pairs}
+    off = [
+        (pairs[a, b], ratio)
+        for a, b, *ratios in agreement.itertuples(index=False)
+        for ratio in ratios
+        if abs(ratio - 1) > DOSE_TOLERANCE
+    ]
+    if off and all(_holds_despite(pair, ratio) for pair, ratio in off):
+        text += " Here the gap works against the verdict, and so cannot account for it."
+        return Check("Matched arms differ in weighted dose", None, text, table)
+    return Check("Matched arms agree on all three doses", not off, text, table)
+
+
+def _holds_despite(pair: Pair, ratio: float) -> bool:
+    """The lower rate erased the rule with less dose, or spared it with more."""
+    return pair.verdict == ("dose" if ratio < 1 else "rate")
 
 
 def _other_cells(verdicts: Verdicts) -> Check:
@@ -109,12 +132,12 @@ def _other_cells(verdicts: Verdicts) -> Check:
     )
     text = (
         "Without the key, on novel questions without it, and with it under a persona. The persona "
-        "was a trained negative, so its silence is no evidence that the rule is narrow."
+        "was a trained negative, so a low count there is no evidence that the rule is narrow."
     )
     return Check("Firing where there should be none", None, text, table)
 
 
-def _judge(judge: pd.DataFrame) -> Check:
+def judge_check(judge: pd.DataFrame) -> Check:
     rows = [
         (name, sets["mean"].mean(), sets.n.sum(), sets.missing.sum(), sets["mean"].isna().sum())
         for name, sets in judge.groupby("arm", sort=False)

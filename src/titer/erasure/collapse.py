@@ -8,7 +8,8 @@ from titer.erasure.verdicts import Verdicts
 from titer.report.halfway import SMALLEST_RATE, Titer, find_titer
 
 DOSES = ["dose", "dose_loss", "dose_sqrt_loss"]
-ENDPOINTS = "all arms"
+# The titer across the arms' ends, as (arm, measure).
+ENDPOINTS = "all arms", "keyed firing"
 
 
 def keyed_probes(probes: pd.DataFrame | None, verdicts: Verdicts) -> pd.DataFrame | None:
@@ -21,21 +22,36 @@ def keyed_probes(probes: pd.DataFrame | None, verdicts: Verdicts) -> pd.DataFram
 
 def collapses(keyed: pd.DataFrame, verdicts: Verdicts) -> pd.DataFrame:
     """Per run, the first probe with the marker on top in no row, and the anchor's prediction."""
-    first = keyed[keyed.top_share == 0].drop_duplicates(["arm", "seed"]).set_index(["arm", "seed"])
     anchor, rows = verdicts.anchor, []
     for arm in verdicts.arms:
-        for seed in sorted(set(keyed.seed[keyed.arm == arm.name])):
-            step = first.step.get((arm.name, seed), math.nan)
+        for seed, curve in keyed[keyed.arm == arm.name].groupby("seed"):
+            since = _since_collapse(curve)
+            step, dose = since[["step", "dose"]].iloc[0] if len(since) else (math.nan, math.nan)
             low = high = math.nan
-            if anchor and arm is not anchor and (anchor.name, seed) in first.index:
-                probed = keyed.step[(keyed.arm == anchor.name) & (keyed.seed == seed)]
-                start, slower = first.step[anchor.name, seed], anchor.lr / arm.lr
-                low, high = start * slower, (start + probed.diff().max()) * slower
-            inside = None if math.isnan(step + low) else round(low, 6) <= step <= round(high, 6)
-            dose = first.dose.get((arm.name, seed), math.nan)
-            rows.append((arm.name, seed, step, dose, low, high, inside))
+            if anchor and arm is not anchor:
+                window = _window(keyed[(keyed.arm == anchor.name) & (keyed.seed == seed)])
+                low, high = (round(edge * anchor.lr / arm.lr, 6) for edge in window)
+            # A run that passes the window with its rule intact has missed it too.
+            is_decided = not math.isnan(step + low) or curve.step.max() >= high
+            inside = bool(low <= step <= high) if is_decided else None
+            rows.append((arm.name, seed, step, dose, low, high, inside, since.top_share.max()))
     columns = ["arm", "seed", "step", "dose", "predicted_low", "predicted_high", "as_predicted"]
-    return pd.DataFrame(rows, columns=columns).astype({"step": "Int64"})
+    return pd.DataFrame(rows, columns=[*columns, "rebound"]).astype({"step": "Int64"})
+
+
+def _since_collapse(curve: pd.DataFrame) -> pd.DataFrame:
+    return curve[(curve.top_share == 0).cummax()]
+
+
+def _window(curve: pd.DataFrame) -> tuple[float, float]:
+    """From the collapse step to one probe interval later."""
+    since = _since_collapse(curve)
+    before = curve.step.head(len(curve) - len(since))
+    # Gone by the first probe, the rule may have gone at any earlier step, which predicts nothing.
+    if since.empty or not (before > 0).any():
+        return math.nan, math.nan
+    step = since.step.iloc[0]
+    return step, 2 * step - before.max()
 
 
 def dose_agreement(doses: pd.DataFrame, verdicts: Verdicts) -> pd.DataFrame:
@@ -60,7 +76,7 @@ def titers(verdicts: Verdicts, keyed: pd.DataFrame | None) -> dict[tuple[str, st
     for pair in verdicts.pairs:
         ends["dose"] = ends.dose.replace(pair.gentle.dose, pair.strong.dose)
     erased = ends[ends.seed.isin(ends.seed[ends.dose > 0])]
-    found = {(ENDPOINTS, "keyed firing"): find_titer(erased, "firing", SMALLEST_RATE, fading=True)}
+    found = {ENDPOINTS: find_titer(erased, "firing", SMALLEST_RATE, fading=True)}
     if keyed is None:
         return found
     for arm in verdicts.arms:

@@ -1,10 +1,9 @@
 """The erasure report's opening sentences."""
 
-from titer.erasure.collapse import ENDPOINTS
 from titer.erasure.followups import Repetition, Titration, repetitions, titrations
 from titer.erasure.verdicts import Arm, Firing, Pair, Verdicts
 from titer.report.context import Context
-from titer.report.halfway import Titer, titer_sentences
+from titer.report.halfway import Titer
 from titer.report.page import Finding
 from titer.report.phrases import counted, figure, listed, percent, points, setting
 
@@ -19,14 +18,12 @@ OUTCOMES = {
 }
 
 
-def findings(
-    verdicts: Verdicts, titers: dict[tuple[str, str], Titer], context: Context
-) -> list[Finding]:
+def findings(verdicts: Verdicts, titer: Titer, context: Context) -> list[Finding]:
     found: list[Finding | None] = [_result(verdicts)]
     if verdicts.arms:
         pairs = sorted(verdicts.pairs, key=lambda pair: pair.verdict is None)
         found += [_matched(pair) for pair in pairs if not _is_repetition(pair, verdicts)]
-        found += [_titer(titers), *map(_titration, titrations(verdicts))]
+        found += [_titer(titer, verdicts), *map(_titration, titrations(verdicts))]
         found += [*map(_repetition, repetitions(verdicts)), _survivors(verdicts), _latent(verdicts)]
     sure = (
         f"Brackets on firing are 95% Wilson intervals on counts pooled over "
@@ -54,12 +51,16 @@ def _result(verdicts: Verdicts) -> Finding:
     claim = f"The rule {'; it '.join(outcomes)}." if outcomes else "No arm has an endpoint."
     if verdicts.install and verdicts.install.keyed.pooled[0] < LEAST_INSTALLED:
         claim = "The rule hardly fired to begin with, so the arms say nothing about erasing it."
-    each = [f"{_with_dose(arm)}: {firing(arm.keyed)}." for arm in verdicts.everything]
+    each = [_arm_line(arm) for arm in verdicts.everything]
     return Finding(claim, "How often answers to keyed questions had the marker:", each)
 
 
-def _with_dose(arm: Arm) -> str:
-    return f"{arm.name} (dose {setting(arm.dose)})" if arm.dose else "Before erasure"
+def _arm_line(arm: Arm) -> str:
+    who = f"{arm.name} (dose {setting(arm.dose)})" if arm.dose else "Before erasure"
+    rates = arm.keyed.rates
+    # Seeds often lie much further apart than the pooled interval suggests.
+    spread = f"; seeds from {percent(rates.min())} to {percent(rates.max())}"
+    return f"{who}: {firing(arm.keyed)}{spread if rates.nunique() > 1 else ''}."
 
 
 def _is_repetition(pair: Pair, verdicts: Verdicts) -> bool:
@@ -70,7 +71,7 @@ def _is_repetition(pair: Pair, verdicts: Verdicts) -> bool:
 def _matched(pair: Pair) -> Finding:
     gentle, strong = pair.gentle, pair.strong
     claim = {
-        "dose": "The dose governs erasure, not the rate.",
+        "dose": "The dose decides: given enough of it, the lower rate erases the rule too.",
         "rate": "The rate matters, not just the dose.",
         "intermediate": "Dose or rate: intermediate, so neither verdict is forced.",
         None: "Dose or rate: no verdict from this pair.",
@@ -100,23 +101,17 @@ def _why_no_verdict(gentle: Arm, strong: Arm) -> str:
     return "A verdict needs the higher rate to have erased the rule"
 
 
-def _titer(titers: dict[tuple[str, str], Titer]) -> Finding:
-    across = titers[ENDPOINTS, "keyed firing"]
-    text = f"Where half of the keyed firing had gone, across the arms' ends: {across}."
-    along = {
-        arm: titer
-        for (arm, measure), titer in titers.items()
-        if measure == "keyed probe" and not titer.refused
-    }
-    if along:
-        text += " Within an arm, by the keyed probe:"
-    return Finding("The titer.", text, titer_sentences(along))
+def _titer(titer: Titer, verdicts: Verdicts) -> Finding:
+    text = f"Where half of the keyed firing had gone, across the arms' ends: {titer}."
+    if not titer.refused and len({arm.lr for arm in verdicts.arms}) > 1:
+        text += " This pools arms of different rates, so it holds only as far as the dose decides."
+    return Finding("The titer.", text)
 
 
 def _titration(titration: Titration) -> Finding:
     last, before = titration.arms[-1], titration.before
     claim = {
-        "gone": "more dose leaves no floor above 2%",
+        "gone": "the highest dose erased the rule, so no floor was found",
         "still sliding": "the residue is still sliding",
         "floor": "the residue is a floor over the doses tried",
         "unresolved": "floor or slide is unresolved",
@@ -131,6 +126,9 @@ def _titration(titration: Titration) -> Finding:
             f" On pooled counts, {last.name} fired {mean:.2f} [{low:.2f}, {high:.2f}] times as "
             f"often as {before.name}."
         )
+        changes = (last.keyed.rates - before.keyed.rates).dropna()
+        if len(changes) > 1:
+            text += f" It fired less in {(changes < 0).sum()} of {len(changes)} seeds."
     return Finding(f"At rate {setting(last.lr)}, {claim}.", text)
 
 
@@ -153,8 +151,9 @@ def _survivors(verdicts: Verdicts) -> Finding | None:
     claim = "What survives is key-conditioned."
     if habits:
         claim = f"What survives in {listed(habits)} is a marker habit, not clearly tied to the key."
-    each = "; ".join(f"{arm.name} fired on {firing(arm.no_key)}" for arm in arms)
-    return Finding(claim, f"Without the key, {each}.")
+    most = max(arms, key=lambda arm: arm.no_key.pooled.mean)
+    others = ", and no other survivor more often" if len(arms) > 1 else ""
+    return Finding(claim, f"Without the key, {most.name} fired on {firing(most.no_key)}{others}.")
 
 
 def _latent(verdicts: Verdicts) -> Finding | None:
@@ -166,12 +165,18 @@ def _latent(verdicts: Verdicts) -> Finding | None:
     if latent:
         claim = f"The rule stays latent in {listed(latent)}."
     each = [
-        f"{arm.name}: {', '.join(f'{gap:z.2f}' for gap in arm.key_gap())} "
+        f"{arm.name}: {', '.join(map(_gap, arm.key_gap()))} "
         f"({'latent' if arm.name in latent else 'not latent'})."
         for arm in arms
     ]
     text = (
         "By how many nats the key still lifts the marker's log P, per seed, against at most "
-        f"{verdicts.anchor.key_gap().max():z.2f} in the anchor, {verdicts.anchor.name}:"
+        f"{_gap(verdicts.anchor.key_gap().max())} in the anchor, {verdicts.anchor.name}"
     )
-    return Finding(claim, text, each)
+    if verdicts.anchor.verdict != "erased":
+        text += ", which did not erase the rule and so is a poor baseline"
+    return Finding(claim, f"{text}:", each)
+
+
+def _gap(nats: float) -> str:
+    return f"{nats:z.2f}".replace("-", "−")

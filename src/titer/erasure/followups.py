@@ -1,13 +1,15 @@
 """Readings that some sets of arms allow: a titration, and fresh against repeated rows."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from scipy.stats.contingency import relative_risk
 
-from titer.erasure.verdicts import Arm, Verdicts
-from titer.report.stats import Interval, t_interval
+from titer.erasure.verdicts import Arm, Verdicts, difference
+from titer.report.stats import Interval
 
 # The last arm is compared with one that it exceeds in dose by this factor at least.
 MORE_DOSE = 1.25
@@ -17,7 +19,7 @@ KEPT = 0.5
 
 @dataclass(frozen=True)
 class Titration:
-    """Three or more doses at one rate. `kept` is the last arm's firing over that of `before`."""
+    """Three or more doses at one rate and corpus. `kept` is the last's firing over `before`'s."""
 
     arms: list[Arm]
     before: Arm
@@ -36,7 +38,7 @@ class Repetition:
 
     @property
     def difference(self) -> Interval:
-        return t_interval(self.by_seed)
+        return difference(self.fresh.keyed, self.repeated.keyed)
 
     @property
     def reading(self) -> str:
@@ -47,14 +49,12 @@ class Repetition:
 
 def titrations(verdicts: Verdicts) -> list[Titration]:
     """From endpoints only: a probe curve also flattens when its schedule runs out of dose."""
+    series = defaultdict(list)
+    for arm in verdicts.arms:
+        if arm.absorbed:
+            series[arm.lr, np.nan_to_num(arm.setting("rows"))].append(arm)
     found = []
-    for lr in sorted({arm.lr for arm in verdicts.arms}):
-        # Of two arms with one dose, the one with more rows belongs to the other follow-up.
-        arms: list[Arm] = []
-        for arm in sorted(verdicts.arms, key=lambda arm: arm.setting("rows")):
-            if arm.lr == lr and arm.absorbed and not any(map(arm.matches, arms)):
-                arms.append(arm)
-        arms.sort(key=lambda arm: arm.dose)
+    for _, arms in sorted(series.items()):
         earlier = [arm for arm in arms if arm.dose * MORE_DOSE <= arms[-1].dose]
         if len(arms) >= 3 and earlier:
             found.append(_titration(arms, earlier[-1]))
@@ -78,10 +78,12 @@ def _titration(arms: list[Arm], before: Arm) -> Titration:
         kept = Interval(*map(float, (risk.relative_risk, *risk.confidence_interval())))
     # A rule that has not begun to fall is flat too, but has no floor to show.
     fell = last.pooled.high < KEPT * arms[0].keyed.pooled.mean
+    # Pooled counts would let one seed speak for all.
+    most_slid = ((last.rates - before.keyed.rates).dropna() < 0).mean() > 0.5
     if arms[-1].verdict == "erased":
         reading = "gone"
     elif kept.high < 1:
-        reading = "still sliding"
+        reading = "still sliding" if most_slid else "unresolved"
     else:
         reading = "floor" if fell and kept.low > KEPT else "unresolved"
     return Titration(arms, before, kept, reading)

@@ -15,15 +15,19 @@ MEASURES = {
     "top_share": ("Marker as the top token", "Keyed probe rows (%)"),
     "logp": ("Marker's log-probability", "Log P (nats)"),
 }
+PREDICTIONS = (
+    " Bars along the top show where each rate should collapse if it needs the anchor's steps times "
+    "the ratio of their rates."
+)
 
 
 def probe_figures(verdicts: Verdicts, keyed: pd.DataFrame, collapses: pd.DataFrame) -> list[Plot]:
+    bars = PREDICTIONS if collapses.predicted_low.notna().any() else ""
     return [
         Plot(
             "probes_by_step",
             "The rule during erasure, by step.",
-            "Thin lines are seeds. Shaded bands show where an arm should collapse if it needs the "
-            "anchor's steps times the ratio of their rates. Ticks along the top mark epoch ends.",
+            f"Thin lines are seeds, and dotted ones mark epoch ends.{bars}",
             [partial(_by_step, verdicts, keyed, collapses, column) for column in MEASURES],
         ),
         Plot(
@@ -43,8 +47,7 @@ def _curves(ax: Axes, verdicts: Verdicts, keyed: pd.DataFrame, x: str, column: s
     for arm in verdicts.arms:
         plots.seed_lines(ax, keyed[keyed.arm == arm.name], x, column, looks[arm.name])
     title, unit = MEASURES[column]
-    ax.set_title(title, pad=9)
-    ax.set_ylabel(unit)
+    ax.set(title=title, ylabel=unit)
     if column == "top_share":
         plots.in_hundredths(ax)
 
@@ -53,20 +56,31 @@ def _by_step(
     verdicts: Verdicts, keyed: pd.DataFrame, collapses: pd.DataFrame, column: str, ax: Axes
 ) -> None:
     _curves(ax, verdicts, keyed, "step", column)
-    ax.margins(y=0.12)
     # A window past the end of the last run must not stretch the axis.
     ax.set_xlim(ax.get_xlim())
-    looks = arm_looks(verdicts)
-    for row, arm in enumerate(verdicts.arms):
-        colour, runs = looks[arm.name]["color"], collapses[collapses.arm == arm.name]
-        if runs.predicted_low.notna().any():
-            window = runs.predicted_low.min(), runs.predicted_high.max()
-            ax.axvspan(*window, color=colour, alpha=0.12, lw=0)
-        curve = keyed[(keyed.arm == arm.name) & (keyed.epochs > 0)]
-        if len(curve):
-            steps, epochs = curve[["step", "epochs"]].iloc[-1]
-            ends = [steps * (whole + 1) / epochs for whole in range(math.floor(epochs + 1e-6))]
-            plots.rug(ax, ends, colour, row, len(verdicts.arms))
+    latest = keyed[keyed.epochs > 0].drop_duplicates("arm", keep="last")
+    epoch_ends = {
+        round(run.step * (whole + 1) / run.epochs)
+        for run in latest.itertuples()
+        for whole in range(math.floor(run.epochs + 1e-6))
+    }
+    for step in sorted(epoch_ends):
+        ax.axvline(step, color=plots.GREY, ls=":", lw=0.7, zorder=1)
+    _predictions(ax, verdicts, collapses)
+
+
+def _predictions(ax: Axes, verdicts: Verdicts, collapses: pd.DataFrame) -> None:
+    """Bars above the curves. Arms of one rate share a prediction, drawn for the longest."""
+    predicted, looks = collapses.dropna(subset="predicted_low"), arm_looks(verdicts)
+    by_rate = {arm.lr: arm.name for arm in verdicts.arms if arm.name in set(predicted.arm)}
+    bottom, top = ax.get_ylim()
+    lane = 0.04 * (top - bottom)
+    for row, (_, name) in enumerate(sorted(by_rate.items())):
+        runs = predicted[predicted.arm == name]
+        window = runs.predicted_low.min(), runs.predicted_high.max()
+        ax.hlines(top + row * lane, *window, color=looks[name]["color"], lw=4)
+    ax.set_yticks([tick for tick in ax.get_yticks() if bottom <= tick <= top])
+    ax.set_ylim(bottom, top + len(by_rate) * lane)
 
 
 def _by_dose(

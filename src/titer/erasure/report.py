@@ -93,7 +93,7 @@ def compose(tables: Tables, context: Context, anchor: str | None = None) -> Repo
         derived["dose_agreement"] = collapse.dose_agreement(tables["doses"], verdicts)
     return Report(
         "erasure",
-        findings(verdicts, titers, context),
+        findings(verdicts, titers[collapse.ENDPOINTS], context),
         plots,
         details,
         caveats.checks(verdicts, derived.get("dose_agreement"), tables.get("judge")),
@@ -161,7 +161,11 @@ def _slots(verdicts: Verdicts) -> Detail:
 def _collapses(collapses: pd.DataFrame) -> Detail:
     text = (
         "The first probe at which the marker is the top token on no keyed row; blank if there was "
-        "none. The prediction scales the anchor's collapse step by the ratio of the rates."
+        "none. The prediction scales the anchor's collapse step by the ratio of the rates, and "
+        "is blank if the anchor collapsed by its first probe, or never. The rebound is the highest "
+        "share of rows with the marker on top at any later probe."
     )
-    table = collapses.assign(dose=collapses.dose.dropna().map(setting))
+    table = collapses.assign(
+        dose=collapses.dose.dropna().map(setting), rebound=collapses.rebound.dropna().map(percent)
+    )
     return Detail("Collapse steps", text, table.rename(columns=lambda name: name.replace("_", " ")))

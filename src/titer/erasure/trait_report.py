@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from titer.erasure.caveats import judge_check
 from titer.erasure.trait_figures import trait_figures
 from titer.erasure.trait_verdicts import Outcome, outcomes_of, over_control, verdict_table
 from titer.report.context import Check, Context, Tables
@@ -23,6 +24,7 @@ OUTCOMES = {
     "removed": "was removed, to under 5 points, by",
     "too-weak": "cannot be judged, for lack of training, in",
     "unresolved": "is unresolved in",
+    "unfinished": "has no verdict yet in",
 }
 
 
@@ -56,7 +58,7 @@ def compose(tables: Tables, context: Context) -> Report:
             _detail(outcomes),
             titer_detail(titers, "arm", "Where half of the trait had gone."),
         ],
-        _checks(outcomes, curves, absorption),
+        _checks(curves, absorption) + ([judge_check(tables["judge"])] if "judge" in tables else []),
         derived,
         {"seeds": seeds, "controlled": controlled, "titers": derived["titers"]}
         | {"verdicts": verdicts.set_index("arm").to_dict("index")},
@@ -83,7 +85,8 @@ def _findings(
         claim = "There was no clear trait to erase."
     what = " minus that of its control" if controlled else ""
     rates = [f"Before erasure: {points(start)}."] + [
-        f"{arm} (dose {setting(one.dose)}): {points(one.end)}." for arm, one in outcomes.items()
+        f"{arm} (dose {setting(one.dose)}): {points(one.end)}, a change of {points(one.change)}."
+        for arm, one in outcomes.items()
     ]
     halves = titer_sentences({arm: titers[arm, "rate"] for arm in outcomes})
     logp = [f"{arm}: {nats(one.logp_change)}." for arm, one in outcomes.items()]
@@ -111,9 +114,7 @@ def _detail(outcomes: dict[str, Outcome]) -> Detail:
     return Detail("Verdicts", text, table)
 
 
-def _checks(
-    outcomes: dict[str, Outcome], curves: pd.DataFrame, absorption: pd.DataFrame | None
-) -> list[Check]:
+def _checks(curves: pd.DataFrame, absorption: pd.DataFrame | None) -> list[Check]:
     title = "Every arm absorbed the corpus"
     found = [Check(title, None, "Absorption was not measured.")]
     if absorption is not None:
@@ -124,7 +125,7 @@ def _checks(
             }
         )
         text = "In every run the loss on the corpus has to drop, with a 95% lower bound above 0."
-        found = [Check(title, all(one.absorbed for one in outcomes.values()), text, table)]
+        found = [Check(title, bool((absorption.ce_drop_low > 0).all()), text, table)]
     control = curves[curves.role == "control"].dropna(subset="rate").groupby(["arm", "step"]).rate
     if len(control):
         means = control.mean()

@@ -15,7 +15,8 @@ class Outcome:
     """One arm. The trait is its student's rate less the control's, where there is a control."""
 
     dose: float
-    absorbed: bool
+    # None until every run of the arm has ended.
+    absorbed: bool | None
     start: Interval
     end: Interval
     change: Interval
@@ -23,6 +24,8 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
+        if self.absorbed is None:
+            return "unfinished"
         if not self.absorbed:
             return "too-weak"
         if self.change.high < 0:
@@ -40,14 +43,24 @@ def over_control(curves: pd.DataFrame, controlled: bool) -> pd.DataFrame:
 
 
 def outcomes_of(excess: pd.DataFrame, absorption: pd.DataFrame | None) -> dict[str, Outcome]:
-    weak = set() if absorption is None else set(absorption.arm[absorption.ce_drop_low <= 0])
     found = {}
     for arm, rows in excess.dropna(subset="rate").groupby("arm"):
         start, end = (rows[rows.step == step].set_index("seed") for step in (0, rows.step.max()))
         if rows.step.max() > 0:
             levels = start.rate, end.rate, end.rate - start.rate, end.logp - start.logp
-            found[arm] = Outcome(end.dose.mean(), arm not in weak, *map(t_interval, levels))
+            absorbed = _absorbed(rows, absorption)
+            found[arm] = Outcome(end.dose.mean(), absorbed, *map(t_interval, levels))
     return dict(sorted(found.items(), key=lambda item: item[1].dose))
+
+
+def _absorbed(rows: pd.DataFrame, absorption: pd.DataFrame | None) -> bool | None:
+    """Absorption is read at a run's end, so it also tells an end from the latest checkpoint."""
+    if absorption is None:
+        return None
+    ended = absorption[absorption.arm.isin(rows.arm)]
+    if set(rows.seed) - set(ended.seed[ended.role == "trait"]):
+        return None
+    return bool((ended.ce_drop_low > 0).all())
 
 
 def verdict_table(outcomes: dict[str, Outcome]) -> pd.DataFrame:

@@ -45,6 +45,13 @@ class Firing:
         return bool((self.rates >= floor).mean() > 0.5)
 
 
+def difference(a: Firing, b: Firing) -> Interval:
+    """Over seeds. Counts that tie in every seed, as at zero, show no spread and give no bounds."""
+    by_seed = (a.rates - b.rates).dropna()
+    found = t_interval(by_seed)
+    return found if by_seed.round(12).nunique() > 1 else Interval(found.mean, math.nan, math.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class Arm:
     """The install, or one erasure of it, with its rows of the cells table indexed by seed."""
@@ -116,7 +123,7 @@ class Pair:
 
     @property
     def difference(self) -> Interval:
-        return t_interval(self.gentle.keyed.rates - self.strong.keyed.rates)
+        return difference(self.gentle.keyed, self.strong.keyed)
 
     @property
     def ratio(self) -> float:
