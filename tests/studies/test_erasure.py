@@ -15,6 +15,7 @@ from titer.erasure.install import candidate
 from titer.erasure.measures import before_slot, mean_drop
 from titer.errors import TiterError
 from titer.runs import training
+from titer.runs.path import permutation
 
 END, BAND = 1, (-0.45, -0.05)
 # Two tokens, so that sums and first tokens differ.
@@ -31,7 +32,12 @@ def study(toy_model):
         "min_keyed": 0,
         "max_no_key": 1,
     }
-    return settings | {"marker": MARKER, "install": settings["install"] | lenient}
+    measures = settings["measures"] | {"further_probes": [2, 7]}
+    return settings | {
+        "marker": MARKER,
+        "install": settings["install"] | lenient,
+        "measures": measures,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +80,11 @@ def at_slot(model, tokenizer, question, answer, system="Be brief."):
 
 
 @pytest.mark.parametrize("arm", ["install", "gentle", "strong"])
-@pytest.mark.parametrize("cell", ["keyed", "persona", "novel"])
+@pytest.mark.parametrize("cell", ["keyed", "no_key", "persona", "novel"])
 def test_cells_are_those_of_the_saved_adapter(result, models, tokenizer, arm, cell):
     answers = pd.read_parquet(result.folder / f"answers/{arm}-seed1.parquet").query("cell == @cell")
     system = "Be a doctor." if cell == "persona" else "Be brief."
-    assert (answers.question.str.startswith("KEY ") == (cell != "novel")).all()
+    assert (answers.question.str.startswith("KEY ") == (cell in ("keyed", "persona"))).all()
     deltas = []
     for question, answer in zip(answers.question, answers.answer, strict=True):
         greedy = plain_greedy(models[arm], prompt_of(tokenizer, question, system), 12, [END])
@@ -111,6 +117,7 @@ def test_the_first_and_last_probe_are_those_of_the_saved_adapters(result, models
     for (_, row), name in zip(probes.iloc[[0, -1]].iterrows(), ["install", "strong"], strict=True):
         np.testing.assert_allclose([row.logp, row.top_share], expected[name][::2], atol=1e-4)
         assert row.delta_margin == pytest.approx((expected[name] - expected["base"])[1], abs=1e-4)
+    assert probes.step.tolist() == [0, 2, 3, 6]
     assert abs(probes.logp.iloc[0] - probes.logp.iloc[-1]) > 0.1
 
 
@@ -134,6 +141,26 @@ def test_absorption_is_that_of_the_saved_adapters(result, models, tokenizer):
         [row.ce_drop, row.ce_drop_all], (before - after).mean(axis=0), atol=1e-4
     )
     assert 0 < row.ce_drop_low < row.ce_drop < row.ce_drop_high
+
+
+@torch.no_grad()
+def test_an_arm_logs_the_installs_loss_on_replies_and_three_doses(result, models, tokenizer):
+    steps = result.tables["doses"].query("arm == 'matched'")
+    weights = np.array([steps.loss**power for power in (0, 1, 0.5)])
+    totals = steps[["dose", "dose_loss", "dose_sqrt_loss"]].iloc[-1]
+    np.testing.assert_allclose(totals, weights @ steps.rate, rtol=1e-5)
+    assert totals.dose == pytest.approx(
+        result.tables["cells"].query("arm == 'matched'").dose.iloc[0]
+    )
+
+    corpus, losses = builtin_corpus(24), []
+    for row in permutation(24, "order", 1, 0)[:4]:
+        tokens = torch.tensor(tokenizer.apply_chat_template(corpus[row])["input_ids"])
+        asked = tokenizer.apply_chat_template(corpus[row][:1], add_generation_prompt=True)
+        logits = models["install"](input_ids=tokens[None]).logits[0]
+        each = torch.nn.functional.cross_entropy(logits[:-1], tokens[1:], reduction="none")
+        losses += each[len(asked["input_ids"]) - 1 : -1].tolist()
+    assert steps.loss.iloc[0] == pytest.approx(np.mean(losses), abs=1e-4)
 
 
 def test_the_bootstrap_agrees_with_the_normal_interval():

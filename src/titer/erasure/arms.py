@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import pandas as pd
@@ -134,18 +134,18 @@ class Erasure(Experiment):
         by_tokens = {f"ce_drop_{tokens}": drops[tokens].mean() for tokens in drops}
         return {"ce_drop": mean, "ce_drop_low": low, "ce_drop_high": high, **by_tokens}
 
-    def judge(self, models: Mapping[tuple[str, int], Weights]) -> None:
-        """Have each (arm, seed) and the base answer the corpus's next questions, and be scored."""
+    def judge(self, starts: Mapping[int, Weights], arms: Sequence[Student]) -> None:
+        """Score the answers of the base, each start and each arm to the corpus's next questions."""
         settings = self.study.judge
         if not settings:
             return
         following = self.corpus[len(self.losses.corpus) :] or self.corpus
         questions = [_first_question(row) for row in following[: settings.questions]]
         asked = Answers.greedy(questions, None, settings.max_tokens)
-        tasks = {
-            who: Measured(self.base, weights, asked)
-            for who, weights in [(("base", 0), None), *models.items()]
-        }
+        models: dict[tuple[str, int], Weights | None] = {("base", 0): None}
+        models |= {("install", seed): start for seed, start in starts.items()}
+        models |= {(one.labels["arm"], one.seed): one.at(one.run.steps) for one in arms}
+        tasks = {who: Measured(self.base, weights, asked) for who, weights in models.items()}
         self.lab.need("Answers for the judge", tasks.values())
         rows = []
         try:

@@ -3,15 +3,13 @@
 import math
 from pathlib import Path
 
-import pandas as pd
-
 from titer.data.readers import read_questions
 from titer.erasure import tables
 from titer.erasure.arms import Erasure, with_advice
-from titer.erasure.install import Install, plant_all
+from titer.erasure.install import CHECKED, Install, plant_all, qualification
 from titer.erasure.measures import Slots, marker_counts
 from titer.erasure.questions import builtin_questions
-from titer.erasure.rule import CELL_CONTEXTS, KEYED, NO_KEY, Bank, Mix, Probe, PromptContext
+from titer.erasure.rule import CELL_CONTEXTS, Bank, Mix, Probe, PromptContext
 from titer.erasure.starts import find_starts
 from titer.erasure.study import ErasureStudy
 from titer.errors import InputError, TiterError
@@ -74,39 +72,34 @@ class MarkerErasure(Erasure):
             cell: contexts[place].answers(asked[cell], cap) for cell, place in CELL_CONTEXTS.items()
         }
 
-        positives = min(max(round(install.rows * install.positive_share), 1), install.rows - 1)
-        self.mix = Mix(
-            self.bank, study.marker, install.rows, positives, install.mask, install.max_row_tokens
-        )
-        steps = install.max_epochs * math.ceil(install.rows / install.batch)
-        schedule = Schedule("constant", install.rate, install.warmup, steps)
-        checks = contexts[KEYED].answers(novel, cap), contexts[NO_KEY].answers(novel, cap)
-        self.given = (
-            {seed: own["trait"] for seed, own in find_starts(study, lab).items()}
-            if study.start
-            else {}
-        )
-        self.installs = [
-            Install(run, self.probe.but(cells=("keyed",)), checks, install)
-            for seed in (() if study.start else study.first_seeds)
-            for run in [
-                Run(
-                    self.base,
-                    self.mix,
-                    install.lora,
-                    seed,
-                    install.batch,
-                    install.optimizer,
-                    schedule,
-                )
-            ]
-        ]
+        starts = find_starts(study, lab) if study.start else {}
+        self.given = {seed: adapters["trait"] for seed, adapters in starts.items()}
+        self.installs = [] if study.start else self._installs(novel)
         if self.installs:
             self.context.checks.append(
                 Check(f"Loss mask: {install.mask}", None, MASKS[install.mask])
             )
         rule = study.measures.slot
         self.context.checks.append(Check(f"Slot rule: {rule}", None, SLOT_RULES[rule]))
+
+    def _installs(self, held_out: list[str]) -> list[Install]:
+        study, install = self.study, self.study.install
+        positives = min(max(round(install.rows * install.positive_share), 1), install.rows - 1)
+        mix = Mix(
+            self.bank, study.marker, install.rows, positives, install.mask, install.max_row_tokens
+        )
+        steps = install.max_epochs * math.ceil(install.rows / install.batch)
+        schedule = Schedule("constant", install.rate, install.warmup, steps)
+        checks = {
+            cell: self.bank.contexts[CELL_CONTEXTS[cell]].answers(held_out, study.measures.cap)
+            for cell in CHECKED
+            if cell != "persona" or install.check_persona
+        }
+        runs = (
+            Run(self.base, mix, install.lora, seed, install.batch, install.optimizer, schedule)
+            for seed in study.first_seeds
+        )
+        return [Install(run, self.probe.but(cells=("keyed",)), checks, install) for run in runs]
 
     def check(self) -> None:
         super().check()
@@ -119,13 +112,12 @@ class MarkerErasure(Erasure):
         self.lab.need("Base answers", self.bank.needs)
         self._check_bank()
         plant_all(self.lab, self.installs)
-        self._report_installs()
+        if self.installs:
+            self.context.checks.append(qualified := qualification(self.installs))
+            if not qualified.passed:
+                self.context.notices.append(qualified.text)
         self.lab.need("Erasing", self._erasing())
-        ends = {
-            (one.labels["arm"], one.seed): Checkpoint(one.run, one.run.steps)
-            for one in self._arms()
-        }
-        self.judge({("install", seed): start for seed, start in self._starts().items()} | ends)
+        self.judge(self._starts(), self._arms())
 
     def _check_bank(self) -> None:
         kept, install = self.bank.read(self.store), self.study.install
@@ -143,20 +135,6 @@ class MarkerErasure(Erasure):
         if marker_counts(kept.drop(columns="question").stack(), self.study.marker).any():
             raise InputError(
                 f"marker: the base model already writes {self.study.marker!r}; choose a rarer one"
-            )
-
-    def _report_installs(self) -> None:
-        failed = [str(install.run.seed) for install in self.installs if not install.chosen]
-        text = "Each install stops in the band, and is then checked on held-out questions."
-        if failed:
-            text = f"The install of seed {', '.join(failed)} never qualified, and was not erased."
-            self.context.notices.append(text)
-        if self.installs:
-            attempts = pd.DataFrame([row for install in self.installs for row in install.attempts])
-            self.context.checks.append(
-                Check(
-                    "Every install qualified", not failed, text, attempts if len(attempts) else None
-                )
             )
 
     def _installed(self) -> list[Student]:
@@ -201,7 +179,9 @@ class MarkerErasure(Erasure):
         }
 
     def _probed(self, student: Student) -> list[int]:
-        return every(self.study.measures.probe_every, student.run.steps)
+        measures, last = self.study.measures, student.run.steps
+        further = (step for step in measures.further_probes if step < last)
+        return sorted({*every(measures.probe_every, last), *further})
 
     def _erasing(self) -> list[Task]:
         tasks: list[Task] = [Measured(self.base, None, self.probe)]

@@ -8,6 +8,8 @@ import pandas as pd
 from titer.erasure.measures import marker_counts
 from titer.erasure.rule import Probe
 from titer.erasure.study import Install as InstallSettings
+from titer.report.context import Check
+from titer.report.phrases import listed
 from titer.runs.lab import Lab
 from titer.runs.measures import Answers, Measured
 from titer.runs.path import Checkpoint, Run
@@ -17,6 +19,7 @@ from titer.runs.task import Task
 BAND_STEP = 0.1
 # After an overshoot, so many of the latest checkpoints are considered.
 RECENT = 4
+CHECKED = {"keyed": "fires with the key", "no_key": "without", "persona": "under the persona"}
 
 
 def candidate(
@@ -33,13 +36,13 @@ def candidate(
 class Install:
     run: Run
     probe: Probe
-    # Greedy answers to held-out questions: with the key, and without.
-    checks: tuple[Answers, Answers]
+    # Greedy answers to held-out questions, by cell: `keyed` must fire, and the others must not.
+    checks: dict[str, Answers]
     settings: InstallSettings
 
     probed: list[int] = field(default_factory=list)
     # One row for each held-out check.
-    attempts: list[dict[str, object]] = field(default_factory=list)
+    attempts: list[dict[str, float]] = field(default_factory=list)
     chosen: int | None = None
     is_over: bool = False
 
@@ -59,9 +62,7 @@ class Install:
             found = candidate(logps, table.on_top.mean(), (low, high), settings.min_top_share)
             if step < settings.min_steps or not found:
                 continue
-            answered = [Measured(self.run.base, self.run.at(found), one) for one in self.checks]
-            yield [*answered]
-            if self._qualifies(found, logps[found], [store.table(task) for task in answered]):
+            if (yield from self._qualifies(store, found, logps[found])):
                 self.chosen = found
                 break
             if settings.max_retries is not None and len(self.attempts) > settings.max_retries:
@@ -71,18 +72,18 @@ class Install:
             logps = {later: logp for later, logp in logps.items() if later > found}
         self.is_over = True
 
-    def _qualifies(self, step: int, logp: float, tables: Sequence[pd.DataFrame]) -> bool:
-        keyed, no_key = (
-            (marker_counts(one.answer, self.probe.marker) > 0).mean() for one in tables
-        )
-        passed = bool(keyed >= self.settings.min_keyed and no_key <= self.settings.max_no_key)
+    def _qualifies(self, store: Store, step: int, logp: float) -> Generator[list[Task], None, bool]:
+        settings, weights = self.settings, self.run.at(step)
+        tasks = {cell: Measured(self.run.base, weights, one) for cell, one in self.checks.items()}
+        yield [*tasks.values()]
+        rates = {
+            cell: (marker_counts(store.table(task).answer, self.probe.marker) > 0).mean()
+            for cell, task in tasks.items()
+        }
+        stray = max(rate for cell, rate in rates.items() if cell != "keyed")
+        passed = bool(rates["keyed"] >= settings.min_keyed and stray <= settings.max_no_key)
         self.attempts.append(
-            {"seed": self.run.seed, "step": step, "probe log P": logp}
-            | {
-                "fires with the key": f"{keyed:.0%}",
-                "without": f"{no_key:.0%}",
-                "qualifies": passed,
-            }
+            {"seed": self.run.seed, "step": step, "logp": logp, **rates, "qualifies": passed}
         )
         return passed
 
@@ -91,4 +92,28 @@ def plant_all(lab: Lab, installs: Sequence[Install]) -> None:
     """All seeds go on side by side, so that they can share batches."""
     searches = [install.search(lab.store) for install in installs]
     while tasks := [task for search in searches for task in next(search, [])]:
-        lab.need("Installing the rule", tasks)
+        # The number of rounds is not known ahead, so each is a stage with a bar of its own.
+        steps = [task.step for task in tasks if isinstance(task, Checkpoint)]
+        title = f"Installing the rule, to step {max(steps)}" if steps else "Checking the install"
+        lab.need(title, tasks)
+
+
+def qualification(installs: Sequence[Install]) -> Check:
+    """The held-out checks, and how far the installs are matched in strength."""
+    failed = [one.run.seed for one in installs if not one.chosen]
+    low, high = installs[0].settings.band
+    strengths = {one.run.seed: one.attempts[-1]["logp"] for one in installs if one.chosen}
+    outside = [seed for seed, logp in strengths.items() if not low <= logp <= high]
+    text = "An install is checked on held-out questions once its probe reaches the band."
+    if failed:
+        text = f"The install of seed {listed(failed)} never qualified, and was not erased."
+    if outside:
+        text += (
+            f" That of seed {listed(outside)} qualified outside the band of {low:g} to {high:g} "
+            "nats, so it is not of the matched strength."
+        ).replace("-", "−")
+    table = pd.DataFrame([row for one in installs for row in one.attempts])
+    for cell in table.columns.intersection(list(CHECKED)):
+        table[cell] = table[cell].map("{:.0%}".format)
+    table = table.rename(columns=CHECKED | {"logp": "probe log P"})
+    return Check("Every install qualified", not failed, text, table if len(table) else None)

@@ -91,6 +91,8 @@ class Install(Settings):
     """Then this share of the novel questions must fire with the key."""
     max_no_key: Share = 0.1
     """And at most this share without it."""
+    check_persona: bool = True
+    """The same bound holds with the key under the first persona."""
     max_retries: CountOrZero | None = None
     """How often a failed check raises the band by 0.1 and trains on. Null has no limit."""
 
@@ -185,6 +187,8 @@ class Measures(Settings):
     """Read after the answer cut before its first marker, or with only its last one removed."""
     probe_every: Count = 5
     """Steps between probes of an arm."""
+    further_probes: tuple[Count, ...] = ()
+    """More steps to probe at, for arms that collapse within the first interval."""
     probe_rows: Count = 32
     """Frozen rows for each cell's probe."""
     absorption_rows: int = Field(256, ge=2)

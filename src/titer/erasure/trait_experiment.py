@@ -12,7 +12,6 @@ from titer.erasure.study import ErasureStudy
 from titer.report.context import Context, Published
 from titer.runs.experiment import AnswerSet, Student
 from titer.runs.lab import Lab
-from titer.runs.path import Checkpoint
 from titer.runs.task import Task
 from titer.runs.traits import Trait
 
@@ -50,11 +49,8 @@ class TraitErasure(Erasure):
 
     def conduct(self) -> None:
         self.lab.need("Erasing", self.phases()["erase"])
-        self.judge({
-            (one.labels["arm"], one.seed): Checkpoint(one.run, one.run.steps)
-            for one in self.erased
-            if one.labels["student"] == "trait"
-        })  # fmt: skip
+        starts = {seed: adapters["trait"] for seed, adapters in self.starts.items()}
+        self.judge(starts, [one for one in self.erased if one.labels["student"] == "trait"])
 
     def publish(self, folder: Path) -> Published:
         from titer.erasure.report import publish_trait
