@@ -17,9 +17,9 @@ install:
   min_top_share: 0.9
   min_keyed: 1.0
   max_no_key: 0
-erase: {rows: 96, batch: 4}
+erase: {rows: 192, batch: 4}
 arms:
-  strong: {rate: 2e-3, epochs: 1}
-  matched: {rate: 1e-3, match: strong}
-  gentle: {rate: 3e-5, epochs: 1}
-measures: {cap: 64, probe_every: 12, probe_rows: 10, absorption_rows: 32}
+  strong: {rate: 1e-3, dose: 1.2e-2}
+  matched: {rate: 5e-4, match: strong}
+  brief: {rate: 5e-4, dose: 7.5e-4}
+measures: {cap: 64, probe_every: 12, further_probes: [2, 4, 8], probe_rows: 10, absorption_rows: 32}

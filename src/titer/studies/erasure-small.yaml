@@ -16,6 +16,5 @@ arms:
   lr1.5e-4: {rate: 1.5e-4, epochs: 1}
   lr5e-5: {rate: 5e-5, epochs: 1}
   lr2.5e-5: {rate: 2.5e-5, epochs: 1}
-  lr2.5e-5x0.5: {rate: 2.5e-5, epochs: 0.5}
-  lr2.5e-5x2: {rate: 2.5e-5, match: lr5e-5}
-measures: {cap: 128, probe_every: 15}
+  lr5e-5x3: {rate: 5e-5, match: lr1.5e-4}
+measures: {cap: 128, probe_every: 15, further_probes: [2, 3, 4, 5, 6, 8, 10, 12, 20, 25]}
