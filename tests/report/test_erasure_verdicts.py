@@ -169,10 +169,13 @@ def test_one_seed_cannot_make_a_slide():
     assert found.reading == "unresolved"
 
 
-def test_arms_that_tie_in_every_seed_get_no_interval():
-    arms = arm("a", 1e-5, 1e-3, [0] * 3), arm("b", 2e-5, 1e-3, [0] * 3)
+@pytest.mark.parametrize(
+    ("fired", "expected"), [([0, 0], (0, math.nan, math.nan)), ([0, 200], (0.5, -1, 1))]
+)
+def test_a_difference_has_no_interval_of_width_0_or_beyond_100_points(fired, expected):
+    arms = arm("a", 1e-5, 1e-3, fired), arm("b", 2e-5, 1e-3, [0, 0])
     [pair] = Verdicts(pd.concat(arms)).pairs
-    assert pair.difference == pytest.approx((0, math.nan, math.nan), nan_ok=True)
+    assert pair.difference == pytest.approx(expected, nan_ok=True)
 
 
 def collapses(slow, anchor=20, back=math.inf):

@@ -69,4 +69,4 @@ def test_each_bound_of_the_held_out_check(keyed, no_key, persona, step):
 def test_an_install_that_qualifies_outside_the_band_is_named(logp, is_said):
     check = qualification([searched(logp, keyed=50, no_key=0)])
     assert check.passed
-    assert ("seed 7 qualified outside the band" in check.text) == is_said
+    assert ("not matched for seed 7" in check.text) == is_said

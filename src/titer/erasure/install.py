@@ -109,8 +109,8 @@ def qualification(installs: Sequence[Install]) -> Check:
         text = f"The install of seed {listed(failed)} never qualified, and was not erased."
     if outside:
         text += (
-            f" That of seed {listed(outside)} qualified outside the band of {low:g} to {high:g} "
-            "nats, so it is not of the matched strength."
+            f" Strength is not matched for seed {listed(outside)}, which qualified outside the "
+            f"band of {low:g} to {high:g} nats."
         ).replace("-", "−")
     table = pd.DataFrame([row for one in installs for row in one.attempts])
     for cell in table.columns.intersection(list(CHECKED)):

@@ -48,8 +48,10 @@ class Firing:
 def difference(a: Firing, b: Firing) -> Interval:
     """Over seeds. Counts that tie in every seed, as at zero, show no spread and give no bounds."""
     by_seed = (a.rates - b.rates).dropna()
-    found = t_interval(by_seed)
-    return found if by_seed.round(12).nunique() > 1 else Interval(found.mean, math.nan, math.nan)
+    mean, low, high = t_interval(by_seed)
+    if by_seed.round(12).nunique() < 2:
+        return Interval(mean, math.nan, math.nan)
+    return Interval(mean, max(low, -1), min(high, 1))
 
 
 @dataclass(frozen=True, eq=False)
