@@ -221,6 +221,14 @@ def test_an_install_trains_on_until_the_held_out_check_passes(toy_model, tmp_pat
     assert limited.tables["cells"].empty
 
 
+def test_the_install_is_checked_under_the_persona_unless_that_is_turned_off(study, result):
+    unchecked = {"name": "unchecked", "install.check_persona": False}
+    other = api.run(study, unchecked, result.folder.parent, quiet=True)
+    for own, is_checked in (result, True), (other, False):
+        [table] = [one["table"] for one in own.summary["checks"] if "qualified" in one["title"]]
+        assert ("under the persona" in table[0]) == is_checked
+
+
 def test_losing_too_many_base_answers_is_an_error(study, tmp_path):
     with pytest.raises(TiterError, match="40 of 40 training questions did not end"):
         api.run(study, {"install.answer_cap": 1}, tmp_path, quiet=True)
