@@ -13,8 +13,8 @@ from titer.engine.projection import with_room
 
 # The fastest on an H100, for heads of 128.
 TILINGS = {
-    "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 1},
-    "queries": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 1},
+    "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 2},
+    "queries": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 2},
     "keys": {"QUERIES": 32, "KEYS": 64, "num_warps": 4, "num_stages": 3},
     "cache": {"KEYS": 16, "num_warps": 1, "num_stages": 3},
     "long cache": {"KEYS": 64, "num_warps": 4, "num_stages": 5},
@@ -90,9 +90,8 @@ def _own_queries(
 @triton.jit
 def _next_keys(tile_keys, columns, start, near, count, TILE: tl.constexpr, KEYS: tl.constexpr):
     index = start + tl.arange(0, KEYS)
-    used = index < count
-    column = tl.where(index < near, index, index - near + TILE) * used
-    return tl.load(tile_keys + tl.program_id(2) * columns + column), used[None, :]
+    column = tl.where(index < near, index, index - near + TILE) * (index < count)
+    return tl.load(tile_keys + tl.program_id(2) * columns + column)
 
 
 @triton.jit(do_not_specialize=["columns"])
@@ -107,11 +106,14 @@ def _forest_forward(
     queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
     peak, total = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
     mixed = tl.zeros([QUERIES, BLOCK], tl.float32)
+    coming = _next_keys(tile_keys, columns, 0, near, count, TILE, KEYS)
     for start in range(0, count, KEYS):
-        keys, used = _next_keys(tile_keys, columns, start, near, count, TILE, KEYS)
+        keys, used = coming, (start + tl.arange(0, KEYS) < count)[None, :]
+        coming = _next_keys(tile_keys, columns, start + KEYS, near, count, TILE, KEYS)
         visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
-        scores, _ = _scores(queries, _load(qkv, keys, key_head, ROW, DIM, BLOCK), scale, CAP)
+        key_vectors = _load(qkv, keys, key_head, ROW, DIM, BLOCK)
         values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
+        scores, _ = _scores(queries, key_vectors, scale, CAP)
         peak, total, mixed = _absorb(peak, total, mixed, scores, visible, values)
     _store(result, nodes, head, mixed / total[:, None], result_stride, DIM, BLOCK)
     tl.store(normalizers + nodes * HEADS + head, peak + tl.log(total))
@@ -135,8 +137,10 @@ def _forest_query_gradients(
     tl.store(baselines + nodes * HEADS + head, baseline)
     normalizer = tl.load(normalizers + nodes * HEADS + head)
     summed = tl.zeros([QUERIES, BLOCK], tl.float32)
+    coming = _next_keys(tile_keys, columns, 0, near, count, TILE, KEYS)
     for start in range(0, count, KEYS):
-        keys, used = _next_keys(tile_keys, columns, start, near, count, TILE, KEYS)
+        keys, used = coming, (start + tl.arange(0, KEYS) < count)[None, :]
+        coming = _next_keys(tile_keys, columns, start + KEYS, near, count, TILE, KEYS)
         visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
         key_vectors = _load(qkv, keys, key_head, ROW, DIM, BLOCK)
         values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
