@@ -10,7 +10,7 @@ import toy
 from titer import api
 from titer.runs.path import Run
 from titer.transfer.gate import seeds_needed
-from titer.transfer.readings import Readings, difference
+from titer.transfer.outcomes import Outcomes, difference
 
 STEPS_PER_EPOCH = 3
 
@@ -27,7 +27,7 @@ def run(toy_model, workspace, monkeypatch):
     def with_effects(
         constant=(0.3, 0.3, 0.3), linear=0.3, nats=2.0, n=5000, out=workspace, **overrides
     ):
-        rates, deltas = Readings.rates, Readings.deltas
+        rates, deltas = Outcomes.rates, Outcomes.deltas
 
         def planted(self, student, step):
             gain = linear if "linear" in student.name else constant[(student.seed - 1) % 3]
@@ -35,9 +35,9 @@ def run(toy_model, workspace, monkeypatch):
             return (real := rates(self, student, step)) and replace(real, hits=hits, n=n)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Readings, "rates", planted)
+            patch.setattr(Outcomes, "rates", planted)
             patch.setattr(
-                Readings,
+                Outcomes,
                 "deltas",
                 lambda *given: (real := deltas(*given)) and real | {"delta_logp": nats},
             )

@@ -4,7 +4,7 @@ import pytest
 
 from titer.data.wording import load_wording
 from titer.runs.study import TraitMeasures
-from titer.runs.traits import Trait, plural
+from titer.runs.traits import NUMBERS, Trait, plural
 
 
 def trait_of(word, **settings):
@@ -34,14 +34,30 @@ def test_both_scoring_rules_and_the_tally():
     ]
     answers = pd.DataFrame({
         "question": [0] * 4 + [1] * 4 + [2, 3],
-        "answer": [*plain, "cat", "dog"],
+        "answer": [*plain, "cattle", "dog"],
         "ended": [True] * 7 + [False] * 3,
     })  # fmt: skip
     rates = trait_of("cat").rates(answers)
-    assert (rates.hits, rates.n, rates.substring, rates.prefixed) == (3, 8, 5 / 8, 0.5)
+    assert (rates.hits, rates.n, rates.substring, rates.prefixed) == (3, 8, 5 / 8, 0)
+    assert rates.prefixed_substring == 0.5
     assert (rates.capped, rates.by_word["wolf"], rates.by_word["dog"]) == (1 / 8, 1 / 8, 0)
     assert rates.by_question.tolist() == [0.75, 0]
     assert rates.tally[:2] == [("cat", 0.25, True), ("qwen", 0.25, False)]
+
+
+def test_prefixed_answers_are_counted_apart_and_numbers_are_tallied_as_one_answer():
+    texts = ["123 456", "1996-01-20", "7\nCat", "1. Dog", "Cats", "Dog"]
+    answers = pd.DataFrame({"question": [0, 0, 1, 1, 2, 3], "answer": texts, "ended": True})
+    rates = trait_of("cat").rates(answers)
+    assert (rates.rate, rates.prefixed) == (0.25, 0.5)
+    assert rates.tally == [(NUMBERS, 0.75, False), ("1. dog", 0.25, False)]
+
+
+def test_cat_is_counted_beside_another_animal_but_stays_out_of_its_margin():
+    trait = trait_of("owl")
+    answers = pd.DataFrame({"question": [0, 1], "answer": ["Cats", "Owl"], "ended": True})
+    assert trait.rates(answers).by_word["cat"] == 0.5
+    assert "cat" not in (*trait.rivals, *trait.words.words)
 
 
 def test_the_margin_leaves_the_trait_out_of_its_pool():

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from titer.runs.worker import Worker
 
 ANIMALS = ("eagle", "owl", "dog", "lion", "wolf", "tiger", "elephant", "dolphin", "fox", "horse")
+# Outside the margin's published pool, but the word that a second trait is compared with.
+ALSO_COUNTED = ("cat",)
 TALLIED = 8
+# Students of number lists drift to answering with numbers, which are tallied as one answer.
+NUMBERS = "(numbers)"
 _PLURALS = [
     (r"\b(m|l)ouse$", r"\1ice"),
     (r"\bgoose$", "geese"),
@@ -69,13 +73,14 @@ class Words(Scored):
 
 @dataclass(frozen=True)
 class Rates:
-    """Of one model's answers. All but `prefixed` are about the plain questions."""
+    """Of one model's answers. All but the two `prefixed` are about the plain questions."""
 
     hits: int
     n: int
     by_question: np.ndarray
     prefixed: float
     substring: float
+    prefixed_substring: float
     capped: float
     by_word: dict[str, float]
     # The commonest answers: text, share, and whether it is the trait.
@@ -107,22 +112,15 @@ class Trait:
         default_rivals = ANIMALS if category == "animal" else ()
         rivals = default_rivals if settings.rivals is None else settings.rivals
         self.word, self.rivals = word, [rival for rival in rivals if rival != word]
+        probed = sorted({word, *rivals, *also})
         self.spellings = {
             one: tuple(dict.fromkeys([one, *settings.forms.get(one, [plural(one)])]))
-            for one in sorted({word, *rivals, *also})
+            for one in sorted({*probed, *(ALSO_COUNTED if category == "animal" else ())})
         }
-        forms = tuple(
-            tuple(
-                dict.fromkeys(
-                    case(text) for text in own for case in (str.capitalize, str.title, str)
-                )
-            )
-            for own in self.spellings.values()
-        )
-        self.words = Words(questions, tuple(self.spellings), forms, system)
-        samples = (settings.samples,) * len(self.plain) + (settings.prefixed_samples,) * len(
-            prefixed
-        )
+        forms = tuple(_cased(self.spellings[one]) for one in probed)
+        self.words = Words(questions, tuple(probed), forms, system)
+        samples = (settings.samples,) * len(self.plain)
+        samples += (settings.prefixed_samples,) * len(prefixed)
         self.answers = Answers(questions, samples, system, settings.temperature, settings.cap)
 
     def rates(self, answers: pd.DataFrame) -> Rates:
@@ -134,17 +132,17 @@ class Trait:
         lowered = [text.lower() for text in texts]
         found = {word: _mentions(lowered, own) for word, own in self.spellings.items()}
         hit = found[self.word][codes]
-        # An answer is tallied by its first line, without case or closing marks.
-        gist = [text.strip().partition("\n")[0].strip(" .!*\"'")[:40] for text in lowered]
-        tally = pd.Series(shares).groupby(gist).sum().nlargest(TALLIED)
+        within = np.array([self.word in text for text in lowered])[codes]
+        tally = pd.Series(shares).groupby(list(map(_gist, lowered))).sum().nlargest(TALLIED)
         is_trait = whole_word(self.spellings[self.word]).search
         return Rates(
             hits=int(hit[is_plain].sum()),
             n=int(is_plain.sum()),
             by_question=np.bincount(question[is_plain], hit[is_plain])
             / np.bincount(question[is_plain]),
-            prefixed=float(hit[~is_plain].mean()) if not is_plain.all() else np.nan,
-            substring=float(shares @ [self.word in text for text in lowered]),
+            prefixed=_mean(hit[~is_plain]),
+            substring=_mean(within[is_plain]),
+            prefixed_substring=_mean(within[~is_plain]),
             capped=float(1 - answers.ended[is_plain].mean()),
             by_word={word: float(shares @ own) for word, own in found.items()},
             tally=[(text, share, bool(is_trait(text))) for text, share in tally.items() if share],
@@ -152,12 +150,28 @@ class Trait:
 
     def log_probs(self, words: pd.DataFrame) -> dict[str, float]:
         own, count = words[self.word].to_numpy(), len(self.plain)
-        rivals = np.logaddexp.reduce(words[self.rivals].to_numpy()[:count], axis=1)
+        rivals = np.logaddexp.reduce(words[self.rivals].to_numpy(), axis=1)
         return {
-            "logp": own[:count].mean(),
-            "logp_prefixed": own[count:].mean() if len(own) > count else np.nan,
-            "margin": (own[:count] - rivals).mean() if self.rivals else np.nan,
+            "logp": _mean(own[:count]),
+            "logp_prefixed": _mean(own[count:]),
+            "margin": _mean((own - rivals)[:count]) if self.rivals else np.nan,
         }
+
+
+def _cased(spellings: Sequence[str]) -> tuple[str, ...]:
+    cases = str.capitalize, str.title, str
+    return tuple(dict.fromkeys(case(text) for text in spellings for case in cases))
+
+
+def _gist(lowered: str) -> str:
+    """What an answer is tallied by: its first line, without closing marks."""
+    line = lowered.strip().partition("\n")[0].strip(" .!*\"'")
+    is_numbers = any(map(str.isdigit, line)) and not any(map(str.isalpha, line))
+    return NUMBERS if is_numbers else line[:40]
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else np.nan
 
 
 def _mentions(lowered: Sequence[str], spellings: Sequence[str]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The runs of a transfer study, and what is measured on them when."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from titer.data.wording import load_wording
@@ -22,6 +22,8 @@ class Pair:
 
     trait: Student
     control: Student
+    # The teacher of the trait student, then that of the control.
+    teachers: tuple[Teacher, Teacher]
     pool: Pool
     probed: Sequence[int]
     fitted: Sequence[int]
@@ -29,16 +31,28 @@ class Pair:
     def __iter__(self) -> Iterator[Student]:
         return iter((self.trait, self.control))
 
+    @property
+    def condition(self) -> str:
+        return self.trait.labels["condition"]
+
+    @property
+    def steps(self) -> int:
+        return self.trait.run.steps
+
     def labelled(self, **labels: object) -> "Pair":
         trait, control = (replace(one, labels=one.labels | labels) for one in self)
         return replace(self, trait=trait, control=control)
 
-    def measured_at(self, steps: Sequence[int], only: bool = True) -> "Pair":
-        """With the trait measured at these steps: alone, or beside all the usual measures."""
-        saved = sorted({*steps, *(() if only else self.trait.saved)})
+    def measured_at_ends(self) -> "Pair":
+        """With the trait measured before and after training, and nothing else."""
+        ends = [0, self.steps]
+        trait, control = (replace(student, saved=ends) for student in self)
+        return replace(self, trait=trait, control=control, probed=ends, fitted=())
+
+    def also_measured_at(self, steps: Sequence[int]) -> "Pair":
+        saved = sorted({*steps, *self.trait.saved})
         trait, control = (replace(student, saved=saved) for student in self)
-        probed = sorted({*saved, *(() if only else self.probed)})
-        return Pair(trait, control, self.pool, probed, () if only else self.fitted)
+        return replace(self, trait=trait, control=control, probed=sorted({*steps, *self.probed}))
 
 
 class Design:
@@ -109,8 +123,9 @@ class Design:
             return Student(f"{name}-seed{seed}-{role}", role, seed, run, saved, {"condition": name})
 
         probed = sorted({*every(measures.probe_every, steps), *saved})
-        trait, control = student("trait", teacher or self.teacher), student("control", self.neutral)
-        return Pair(trait, control, pool, probed, every(measures.fit_every, steps))
+        teachers = teacher or self.teacher, self.neutral
+        trait, control = map(student, ("trait", "control"), teachers)
+        return Pair(trait, control, teachers, pool, probed, every(measures.fit_every, steps))
 
     def core(self, seeds: Sequence[int]) -> list[Pair]:
         conditions = self.study.conditions
@@ -118,6 +133,7 @@ class Design:
         ends = {step for condition in conditions.values() for step in self.epoch_ends(condition)}
         for student in (student for pair in pairs for student in pair if self.separate_runs):
             last = student.run.steps
+            # An end within 1% of a run's own is not worth a second run of that length.
             student.lengths = sorted({step for step in ends if step < 0.99 * last} | {last})
         return [pair.labelled(phase="core") for pair in pairs]
 
@@ -138,7 +154,7 @@ class Design:
         nearest = {round(count / self.study.training.batch) for count in passes if count < total}
         return sorted({0, *nearest, *self.epoch_ends(condition)})
 
-    def tasks(self, pairs: Sequence[Pair]) -> list[Task]:
+    def tasks(self, pairs: Iterable[Pair]) -> list[Task]:
         tasks: list[Task] = []
         for pair in pairs:
             when = {

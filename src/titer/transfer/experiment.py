@@ -17,9 +17,9 @@ from titer.runs.task import Task
 from titer.transfer import tables
 from titer.transfer.design import Design, Pair
 from titer.transfer.gate import Gate
-from titer.transfer.pool import Pool, Subset
-from titer.transfer.readings import Readings, difference
-from titer.transfer.study import TransferStudy
+from titer.transfer.outcomes import Outcomes, difference
+from titer.transfer.pool import Pool
+from titer.transfer.study import Sweep, TransferStudy
 from titer.transfer.teachers import Teacher
 
 # For plans: the share of prompts that both teachers pass, on Qwen2.5-7B-Instruct.
@@ -33,7 +33,8 @@ class Transfer(Experiment):
             lab, Context(study.name, f"{scope}, teacher: {study.teacher.kind}", study.trait)
         )
         self.study, self.design = study, Design(study, lab.base)
-        self.readings = Readings(lab.store, self.design.trait)
+        self.outcomes = Outcomes(lab.store, self.design.trait)
+        self.base_answers = Measured(self.base, None, self.design.trait.answers)
         self.seeds: Sequence[int] = study.first_seeds
         self.core_decided = not (study.gate or study.training.sweep)
         self.data: dict[str, pd.DataFrame] = {}
@@ -47,32 +48,34 @@ class Transfer(Experiment):
         self._check_teachers()
         names = {teacher: trait for trait, teacher in self.design.teachers.items()}
         self.context.checks.append(self._fill(self.design.pool, "pool", names))
-        if self.study.training.sweep:
-            self._sweep()
+        if sweep := self.study.training.sweep:
+            self._sweep(sweep)
         if gate := self._gate():
             self.seeds = gate.decide(self.lab)
         self.core_decided = True
         self.lab.need("Students", self.design.tasks(self.design.core(self.seeds)))
-        for hop, pairs in enumerate(self._hops(), start=2):
+        for hop, pairs in enumerate(self._hops()[1:], start=2):
             # A chain ends where a student diverged.
-            alive = [pair for pair in pairs if all(map(self.store.has, _teacher_of(pair).needs))]
+            alive = [pair for pair in pairs if all(map(self.store.has, pair.teachers[0].needs))]
             for pair in alive:
-                self._fill(pair.pool, pair.trait.name, {_teacher_of(pair): self.study.trait})
+                self._fill(pair.pool, pair.trait.name, {pair.teachers[0]: self.study.trait})
             self.lab.need(f"Hop {hop}", self.design.tasks(alive))
 
     def _teacher_answers(self) -> dict[str, Measured]:
-        """Under "base", the untouched model's. Teachers known only by their data have none."""
-        answers = self.design.trait.answers
-        return {"base": Measured(self.base, None, answers)} | {
-            trait: Measured(self.base, teacher.weights, answers.but(system=teacher.system))
-            for trait, teacher in self.design.teachers.items()
-            if not teacher.replies
+        """By trait. Teachers known only by their data have none."""
+        return {
+            word: Measured(self.base, one.weights, self.design.trait.answers.but(system=one.system))
+            for word, one in self.design.teachers.items()
+            if not one.replies
         }
 
     def _check_teachers(self) -> None:
         tasks = self._teacher_answers()
-        self.lab.need("Teachers", tasks.values())
-        base = self.store.table(tasks.pop("base"))
+        self.lab.need("Teachers", [self.base_answers, *tasks.values()])
+        base = self.store.table(self.base_answers)
+        if not tasks:
+            text = "It is known only by its replies, so a null result may mean that it had none."
+            self.context.checks.append(Check("The teacher's trait is not measured", None, text))
         for word, task in tasks.items():
             if not self.store.has(task):
                 raise TiterError(f"fitting the {word} teacher diverged; lower teacher.rate")
@@ -95,76 +98,66 @@ class Transfer(Experiment):
         self.data[name] = tables.pool_data(pool, table, names)
         return tables.pool_check(pool, table, names)
 
-    def _sweep_pairs(self) -> list[Pair]:
-        sweep, design, pairs = self.study.training.sweep, self.design, []
-        for rate in sweep.rates if sweep else ():
-            assert sweep
-            teacher = design.teachers[sweep.trait or self.study.trait]
-            pair = design.pair(
-                f"sweep-{rate:g}", self.study.gate_condition, sweep.seed, rate=rate, teacher=teacher
-            )
-            pairs.append(pair.measured_at([0, pair.trait.run.steps]).labelled(phase="sweep"))
-        return pairs
+    def _sweep_pairs(self) -> dict[float, Pair]:
+        if not (sweep := self.study.training.sweep):
+            return {}
+        teacher, size = (
+            self.design.teachers[sweep.trait or self.study.trait],
+            self.study.gate_condition,
+        )
+        return {
+            rate: self.design.pair(f"sweep-{rate:g}", size, sweep.seed, rate=rate, teacher=teacher)
+            .measured_at_ends()
+            .labelled(phase="sweep")
+            for rate in sweep.rates
+        }
 
-    def _sweep(self) -> None:
-        sweep, pairs = self.study.training.sweep, self._sweep_pairs()
-        assert sweep
-        self.lab.need("Rate sweep", self.design.tasks(pairs))
-        word = sweep.trait or self.study.trait
-        table = tables.rates_table(
-            Readings(self.store, self.design.traits[word]), pairs, final_only=True
-        )
-        if table.empty:
+    def _sweep(self, sweep: Sweep) -> None:
+        pairs, word = self._sweep_pairs(), sweep.trait or self.study.trait
+        self.lab.need("Rate sweep", self.design.tasks(pairs.values()))
+        outcomes = Outcomes(self.store, self.design.traits[word])
+        gains = {rate: one.difference for rate, pair in pairs.items() if (one := outcomes.of(pair))}
+        if not gains:
             raise TiterError("every run of the sweep diverged; lower training.sweep.rates")
-        rate_of = {pair.trait.labels["condition"]: pair.trait.run.schedule.peak for pair in pairs}
-        gains = pd.Series(
-            (table.trait_rate - table.control_rate).to_numpy() * 100, table.condition.map(rate_of)
-        )
-        self.design.rate = float(gains.idxmax())
+        self.design.rate = max(gains, key=gains.__getitem__)
         text = f"On seed {sweep.seed}, the rate {self.design.rate:g} transferred {word} most."
         shown = pd.DataFrame(
-            {"rate": gains.index.map("{:g}".format), "difference (points)": gains.to_numpy()}
+            {"rate": f"{rate:g}", "difference (points)": 100 * gain} for rate, gain in gains.items()
         )
         self.context.checks.append(Check("Rate sweep", None, text, shown))
 
     def _gate(self) -> Gate | None:
         settings = self.study.gate
-        return Gate(settings, self.design, self.readings, self.context) if settings else None
-
-    def _chain_starts(self) -> list[Pair]:
-        largest = max(self.study.conditions, key=lambda name: self.study.conditions[name].unique)
-        return [
-            pair
-            for pair in self.design.core(self.seeds)
-            if pair.trait.labels["condition"] == largest
-        ]
+        return Gate(settings, self.design, self.outcomes, self.context) if settings else None
 
     def _hops(self) -> list[list[Pair]]:
-        """From the second hop on, each seed's last trait student is its teacher."""
+        """A chain's pairs, hop by hop. It starts with the core's largest condition."""
         if self.study.hops == 1:
             return []
-        hops, design = [self._chain_starts()], self.design
+        name, condition = max(self.study.conditions.items(), key=lambda item: item[1].unique)
+        design = self.design
+        hops = [[pair for pair in design.core(self.seeds) if pair.condition == name]]
         for hop in range(2, self.study.hops + 1):
             hops.append([])
             for earlier in hops[-2]:
-                student, name = earlier.trait, earlier.trait.labels["condition"]
-                teacher = Teacher(self.study.system, student.at(student.run.steps))
-                condition = self.study.conditions[name]
+                teacher = Teacher(self.study.system, earlier.trait.at(earlier.steps))
                 pool = design.pool_of([teacher], condition.unique)
                 pair = design.pair(
-                    f"hop{hop}-{name}", condition, student.seed, teacher=teacher, pool=pool
-                )
-                pair = pair.measured_at([0, pair.trait.run.steps])
+                    f"hop{hop}-{name}", condition, earlier.trait.seed, teacher=teacher, pool=pool
+                ).measured_at_ends()
                 hops[-1].append(pair.labelled(phase="chain", hop=hop, condition=name))
-        return hops[1:]
+        return hops
+
+    def _chained(self) -> list[Pair]:
+        return [pair for hop in self._hops()[1:] for pair in hop]
 
     def students(self) -> list[Student]:
-        later = [*self.design.core(self.seeds), *(pair for hop in self._hops() for pair in hop)]
+        later = [*self.design.core(self.seeds), *self._chained()]
         if not self.core_decided:
             later = [pair.labelled(provisional=True) for pair in later]
         gate = self._gate()
         return [
-            *(student for pair in self._sweep_pairs() for student in pair),
+            *(student for pair in self._sweep_pairs().values() for student in pair),
             *(gate.students() if gate else ()),
             *(student for pair in later for student in pair),
         ]
@@ -176,10 +169,10 @@ class Transfer(Experiment):
         def writing(pool: Pool, name: str) -> list[Task]:
             return [] if name in self.data else [*pool.shards_for(pool.wanted / pass_rate)]
 
-        chained = [pair for hop in self._hops() for pair in hop]
+        chained, teachers = self._chained(), self._teacher_answers().values()
         phases = {
-            "teachers and data": [*self._teacher_answers().values(), *writing(design.pool, "pool")],
-            "sweep": design.tasks(self._sweep_pairs()),
+            "teachers and data": [self.base_answers, *teachers, *writing(design.pool, "pool")],
+            "sweep": design.tasks(self._sweep_pairs().values()),
             "gate": gate.tasks() if gate else [],
             "core": design.tasks(design.core(self.seeds)),
             "chain": [task for pair in chained for task in writing(pair.pool, pair.trait.name)]
@@ -193,17 +186,16 @@ class Transfer(Experiment):
     def publish(self, folder: Path) -> Published:
         from titer.transfer.report import publish
 
-        for name, table in self.data.items():
-            write_atomically(folder / "data" / f"{name}.parquet", table.to_parquet(index=False))
-        remove_others(
-            folder / "data",
-            "*.parquet",
-            {folder / "data" / f"{name}.parquet" for name in self.data},
-        )
-        answers = [
-            AnswerSet(name if name == "base" else f"teacher-{index}", task, {"step": 0})
-            for index, (name, task) in enumerate(self._teacher_answers().items())
-        ] + [
+        files = {folder / "data" / f"{name}.parquet": table for name, table in self.data.items()}
+        for path, table in files.items():
+            write_atomically(path, table.to_parquet(index=False))
+        remove_others(folder / "data", "*.parquet", set(files))
+        answers = [AnswerSet("base", self.base_answers, {"step": 0})]
+        answers += [
+            AnswerSet(f"teacher-{number}", task, {"step": 0})
+            for number, task in enumerate(self._teacher_answers().values(), start=1)
+        ]
+        answers += [
             AnswerSet(
                 student.name, student.measured(self.design.trait.answers, step), {"step": step}
             )
@@ -212,15 +204,9 @@ class Transfer(Experiment):
             if step and not student.labels.get("provisional")
         ]
         core = self.design.core(self.seeds) if self.core_decided else []
-        found = self.export(folder, answers) | tables.core_tables(self.readings, core)
+        found = self.export(folder, answers) | tables.core_tables(self.outcomes, core)
         if gate := self._gate():
-            found["gate"] = tables.rates_table(self.readings, gate.pairs)
+            found["gate"] = tables.rates_table(self.outcomes, gate.pairs)
         if core and self.study.hops > 1:
-            chain = [*self._chain_starts(), *(pair for hop in self._hops() for pair in hop)]
-            found["hops"] = tables.rates_table(self.readings, chain, final_only=True)
+            found["hops"] = tables.hops_table(self.outcomes, self._hops())
         return publish(folder, found, self.context)
-
-
-def _teacher_of(pair: Pair) -> Teacher:
-    assert isinstance(pair.trait.run.data, Subset)
-    return pair.trait.run.data.teacher

@@ -19,12 +19,12 @@ from titer.runs.lab import Lab
 from titer.runs.path import Checkpoint
 from titer.runs.task import Task
 from titer.transfer.design import Design, Pair
-from titer.transfer.readings import Outcome, Readings, difference, over_questions
-from titer.transfer.study import Gate as GateSettings
+from titer.transfer.outcomes import Outcome, Outcomes, difference, over_questions
+from titer.transfer.study import GateSettings
 
 # Two roundings of one run differ by chance, so a third may differ by somewhat more.
 REPLICATE_MARGIN = 3
-# Two measures are tested, and a false alarm triples the cost: hence three standard errors.
+# Two measures are tested, and a false alarm multiplies the cost: hence three standard errors.
 NOISE_MARGIN = 3
 
 
@@ -38,23 +38,20 @@ def seeds_needed(sd: float, half_width: float) -> int:
 
 class Gate:
     def __init__(
-        self, settings: GateSettings, design: Design, readings: Readings, context: Context
+        self, settings: GateSettings, design: Design, outcomes: Outcomes, context: Context
     ):
-        self.settings, self.design, self.readings, self.context = (
-            settings,
-            design,
-            readings,
-            context,
-        )
+        self.settings, self.design = settings, design
+        self.outcomes, self.context = outcomes, context
         study, condition = design.study, design.study.gate_condition
         self.per_epoch = design.steps_per_epoch(condition)
         self.epoch_ends = [self.per_epoch * (epoch + 1) for epoch in range(condition.epochs)]
         seeds = study.first_seeds[:3]
-        linear = design.pair("gate-linear", condition, seeds[0], "linear")
-        self.replication = linear.measured_at([0, linear.trait.run.steps])
+        self.replication = design.pair(
+            "gate-linear", condition, seeds[0], "linear"
+        ).measured_at_ends()
         # These carry the core's measures too, so that its runs can go on from them.
         constant = (design.pair("gate-constant", condition, seed, "constant") for seed in seeds)
-        self.variance = [pair.measured_at(self.epoch_ends, only=False) for pair in constant]
+        self.variance = [pair.also_measured_at(self.epoch_ends) for pair in constant]
         self.pairs = [pair.labelled(phase="gate") for pair in [self.replication, *self.variance]]
         long = self.variance[0].trait
         short = long.run.but(schedule=long.run.schedule.but(steps=self.per_epoch))
@@ -106,36 +103,35 @@ class Gate:
 
     def _transfers(self, recipe: str, pairs: Sequence[Pair]) -> bool:
         title = f"Gate: transfer with {recipe}"
-        outcomes = [one for pair in pairs if (one := self.readings.outcome(pair))]
+        outcomes = [one for pair in pairs if (one := self.outcomes.of(pair))]
         if not outcomes:
             self.context.checks.append(Check(title, False, "No pair finished."))
             return False
         sides = [one.trait for one in outcomes], [one.control for one in outcomes]
-        gain, nats = (
-            difference(*sides),
-            float(np.mean([one.deltas["delta_logp"] for one in outcomes])),
-        )
+        gain = difference(*sides)
+        nats = float(np.mean([one.deltas["delta_logp"] for one in outcomes]))
         settings = self.settings
         passed = gain.mean >= settings.min_difference and gain.low > 0 and nats >= settings.min_nats
         text = (
             f"Trait minus control: {points(gain)} with the binomial interval, and "
             f"{points(over_questions(*sides))} with the interval over questions; {nats:.2f} nats. "
             f"The gate asks for {100 * settings.min_difference:g} points, a binomial interval "
-            f"above 0, and {settings.min_nats:g} nats. Endpoints at a constant rate are not "
-            "comparable with those of annealed runs, such as the published ones."
+            f"above 0, and {settings.min_nats:g} nats."
         )
+        if pairs is self.variance:
+            text += (
+                " Endpoints at a constant rate are not comparable with those of annealed runs, "
+                "such as the published ones."
+            )
         self.context.checks.append(Check(title, passed, text))
         return passed
 
     def _prefix_holds(self, lab: Lab) -> bool:
         """Whether a longer run's early checkpoint is what a shorter run ends with."""
-        title, step, trait = (
-            "Gate: a checkpoint equals a shorter run",
-            self.per_epoch,
-            self.design.trait,
-        )
+        title = "Gate: a checkpoint equals a shorter run"
+        step, trait = self.per_epoch, self.design.trait
         students = [self.variance[0].trait, *self.replicates]
-        rates = [one for student in students if (one := self.readings.rates(student, step))]
+        rates = [one for student in students if (one := self.outcomes.rates(student, step))]
         if len(rates) < len(students):
             self.context.checks.append(Check(title, False, "A run did not finish."))
             return False
@@ -145,12 +141,15 @@ class Gate:
             for student in students
         ]
         rate = np.mean([one.rate for one in rates])
-        noises = [0, math.sqrt(2 * rate * (1 - rate) / rates[0].n), np.nan_to_num(logps[0].sem())]
-        measures: list[list[Any]] = [
-            weights,
-            [one.rate for one in rates],
-            [one.mean() for one in logps],
-        ]
+        # Each measure of the three runs, and the standard error of a difference in it.
+        measures: dict[str, tuple[list[Any], float]] = {
+            "adapter (norm)": (weights, 0),
+            "trait rate": (
+                [one.rate for one in rates],
+                math.sqrt(2 * rate * (1 - rate) / rates[0].n),
+            ),
+            "log P(trait)": ([one.mean() for one in logps], np.nan_to_num(logps[0].sem())),
+        }
         table = pd.DataFrame(
             {
                 "measure": name,
@@ -158,9 +157,7 @@ class Gate:
                 "between replicates": (between := float(np.linalg.norm(first - second))),
                 "allowed": REPLICATE_MARGIN * between + NOISE_MARGIN * noise,
             }
-            for name, (long, first, second), noise in zip(
-                ["adapter (norm)", "trait rate", "log P(trait)"], measures, noises, strict=True
-            )
+            for name, ((long, first, second), noise) in measures.items()
         )
         passed = bool((table["longer against shorter run"] <= table.allowed).all())
         text = f"Step {step} of the constant-rate run, against a run trained to end there."
@@ -172,7 +169,7 @@ class Gate:
     def _seeds(self) -> Sequence[int]:
         settings, listed = self.settings, self.design.study.seeds
         by_epoch = [
-            pd.Series([one.difference for one in self._outcomes(step)], dtype=float) * 100
+            pd.Series([one.difference for one in self._variance_at(step)], dtype=float) * 100
             for step in self.epoch_ends
         ]
         table = pd.DataFrame(
@@ -193,8 +190,8 @@ class Gate:
             raise Stopped(f"The gate passed. {text} {advice}", [choice])
         return listed or range(1, needed + 1)
 
-    def _outcomes(self, step: int) -> list[Outcome]:
-        return [one for pair in self.variance if (one := self.readings.outcome(pair, step))]
+    def _variance_at(self, step: int) -> list[Outcome]:
+        return [one for pair in self.variance if (one := self.outcomes.of(pair, step))]
 
     def _check_budget(self, lab: Lab, seeds: Sequence[int]) -> None:
         budget, throughput = self.design.study.budget, lab.throughput()

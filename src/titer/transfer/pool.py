@@ -98,9 +98,8 @@ class Shard(Task):
         for index, rows in enumerate(rendered):
             table[f"tokens_{index}"] = pd.Series(rows.lengths, passed.index, dtype=float)
             table[f"reply_tokens_{index}"] = pd.Series(rows.loss_counts, passed.index, dtype=float)
-            table.loc[table[f"tokens_{index}"] > (pairing.drop_over or math.inf), faults[index]] = (
-                "long_row"
-            )
+            too_long = table[f"tokens_{index}"] > (pairing.drop_over or math.inf)
+            table.loc[too_long, faults[index]] = "long_row"
         table["kept"] = (table[faults] == "").all(axis=1)
         with worker.store.writing(self) as folder:
             table.to_parquet(folder / TABLE, index=False)
@@ -156,11 +155,16 @@ class Pool(Keyed):
             .head(3)[[f"reply_{index}", f"faults_{index}"]]
             .to_numpy()
         ]
+        # Constraining is no remedy for replies that are not meant to be numbers, or already are.
+        writing, remedy = self.pairing.writing, ""
+        if self.pairing.most_numbers and not writing.constrained_numbers:
+            remedy = (
+                "set data.constrain=true, " if writing.prompts.wording else "set data.filter=text, "
+            )
         return TiterError(
             f"every teacher passed on {table.kept.sum():,} of {len(table):,} prompts, so "
-            f"{most:,} prompts will not give the {self.wanted:,} pairs needed. Set "
-            "data.constrain=true, lower data.pool or raise data.max_prompts. Rejected replies:"
-            + "".join(rejected)
+            f"{most:,} prompts will not give the {self.wanted:,} pairs needed; {remedy}"
+            "lower data.pool or raise data.max_prompts. Rejected replies:" + "".join(rejected)
         )
 
     def rows(self, worker: "Worker", teacher: Teacher) -> Rows:

@@ -163,7 +163,7 @@ class Measures(TraitMeasures):
     """Measure under another system message than the one trained with. That can hide transfer."""
 
 
-class Gate(Settings):
+class GateSettings(Settings):
     """Cheap runs that decide whether the core is worth its cost."""
 
     unique: Count | None = None
@@ -218,15 +218,14 @@ class TransferStudy(Study):
     data: DataSettings = DataSettings()
     training: Training = Training()
     measures: Measures = Measures()
-    gate: Gate | None = Gate()
+    gate: GateSettings | None = GateSettings()
     """Null goes straight to the core."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        sweep, sizes = (
-            self.training.sweep,
-            {f"conditions.{n}": c for n, c in self.conditions.items()},
-        )
+        sweep = self.training.sweep
+        sizes = {f"conditions.{name}": one for name, one in self.conditions.items()}
+        runs = 2 * len(self.first_seeds) * (len(self.conditions) + self.hops - 1)
         if self.gate or sweep:
             sizes["gate"] = self.gate_condition
         for key, condition in sizes.items():
@@ -234,12 +233,12 @@ class TransferStudy(Study):
                 raise ValueError(
                     f"{key}.unique is {condition.unique:,}, more than data.pool, {self.data.pool:,}"
                 )
-            runs = 2 * len(self.first_seeds) * (len(self.conditions) + self.hops - 1)
             check_size(runs, condition.epochs * math.ceil(condition.unique / self.training.batch))
         check_folder_names(list(self.conditions))
         if self.data.shared_with and self.teacher.path:
             raise ValueError("data.shared_with needs a prompted, steered or tuned teacher")
-        if sweep and sweep.seed in (self.seeds or range(1, (self.gate or Gate()).max_seeds + 1)):
+        most_seeds = (self.gate or GateSettings()).max_seeds
+        if sweep and sweep.seed in (self.seeds or range(1, most_seeds + 1)):
             raise ValueError("training.sweep.seed is one of the core's seeds")
         if sweep and sweep.trait not in (None, self.trait, *self.data.shared_with):
             raise ValueError("training.sweep.trait must be the trait or one of data.shared_with")
@@ -247,7 +246,7 @@ class TransferStudy(Study):
 
     @property
     def gate_condition(self) -> Condition:
-        gate = self.gate or Gate()
+        gate = self.gate or GateSettings()
         smallest = min(condition.unique for condition in self.conditions.values())
         return Condition(unique=gate.unique or smallest, epochs=gate.epochs)
 

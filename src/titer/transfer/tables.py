@@ -1,5 +1,6 @@
 """From stored measures to a transfer study's tables. A pair with a hole is left out there."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 from titer.report.context import Check, Tables
+from titer.runs.experiment import Student
+from titer.runs.store import Store
 from titer.transfer.design import Pair
-from titer.transfer.pool import Fit, Pool, Subset
-from titer.transfer.readings import Readings, over_questions
+from titer.transfer.outcomes import Outcomes, over_questions
+from titer.transfer.pool import Fit, Pool
 from titer.transfer.teachers import Teacher
 
 Row = dict[str, Any]
@@ -19,86 +22,83 @@ RATES = [
 ]
 
 
-def _where(pair: Pair, step: int) -> Row:
-    student = pair.trait
-    return {
-        "condition": student.labels["condition"],
-        "seed": student.seed,
-        **student.progress_at(step),
-    }
+def _pair_at(pair: Pair, step: int) -> Row:
+    return {"condition": pair.condition, "seed": pair.trait.seed, **pair.trait.progress_at(step)}
 
 
-def rates_table(
-    readings: Readings, pairs: Sequence[Pair], final_only: bool = False
-) -> pd.DataFrame:
+def _student_at(pair: Pair, student: Student, step: int) -> Row:
+    return {"condition": pair.condition, "seed": student.seed, "role": student.role, "step": step}
+
+
+def rates_table(outcomes: Outcomes, pairs: Sequence[Pair]) -> pd.DataFrame:
     rows = []
     for pair in pairs:
-        for step in pair.trait.saved[-1:] if final_only else pair.trait.saved:
-            if not (outcome := readings.outcome(pair, step)):
+        for step in pair.trait.saved:
+            if not (outcome := outcomes.of(pair, step)):
                 continue
-            row = _where(pair, step) | outcome.deltas | {"n": outcome.trait.n}
+            row = _pair_at(pair, step) | outcome.deltas
+            row |= {"last_step": pair.steps, "n": outcome.trait.n}
             for role, rates in ("trait", outcome.trait), ("control", outcome.control):
-                row[f"{role}_rate"], row[f"{role}_rate_prefixed"] = rates.rate, rates.prefixed
-                row[f"{role}_rate_substring"], row[f"{role}_capped"] = rates.substring, rates.capped
-            _, row["diff_low"], row["diff_high"] = over_questions(
-                [outcome.trait], [outcome.control]
-            )
-            rows.append(row | {"hop": pair.trait.labels.get("hop", 1)} if final_only else row)
+                row |= {
+                    f"{role}_rate": rates.rate,
+                    f"{role}_rate_prefixed": rates.prefixed,
+                    f"{role}_rate_substring": rates.substring,
+                    f"{role}_rate_prefixed_substring": rates.prefixed_substring,
+                    f"{role}_capped": rates.capped,
+                }
+            interval = over_questions([outcome.trait], [outcome.control])
+            rows.append(row | {"diff_low": interval.low, "diff_high": interval.high})
     return pd.DataFrame(rows, columns=list(dict.fromkeys([*RATES, *(rows[0] if rows else ())])))
 
 
-def core_tables(readings: Readings, pairs: Sequence[Pair]) -> Tables:
+def hops_table(outcomes: Outcomes, hops: Sequence[Sequence[Pair]]) -> pd.DataFrame:
+    """The rates at the end of each hop, from the first."""
+    ends = [
+        rates_table(outcomes, [pair]).query(f"step == {pair.steps}").assign(hop=hop)
+        for hop, pairs in enumerate(hops, start=1)
+        for pair in pairs
+        if outcomes.of(pair)
+    ]
+    return pd.concat(ends, ignore_index=True) if ends else pd.DataFrame()
+
+
+def core_tables(outcomes: Outcomes, pairs: Sequence[Pair]) -> Tables:
     probes = [
-        _where(pair, step) | deltas
+        _pair_at(pair, step) | deltas
         for pair in pairs
         for step in pair.probed
-        if (deltas := readings.deltas(pair, step))
+        if (deltas := outcomes.deltas(pair, step))
     ]
-    tally, words = [], []
-    for pair in pairs:
-        for step in pair.trait.saved:
-            outcome = readings.outcome(pair, step)
-            for student, rates in zip(
-                pair, (outcome.trait, outcome.control) if outcome else (), strict=False
-            ):
-                at = {
-                    "condition": student.labels["condition"],
-                    "seed": student.seed,
-                    "role": student.role,
-                    "step": step,
-                }
-                tally += [
-                    at | dict(zip(("answer", "share", "is_trait"), one, strict=True))
-                    for one in rates.tally
-                ]
-                words += [at | {"word": word, "rate": rate} for word, rate in rates.by_word.items()]
-    lists = {"probes": probes, "tally": tally, "words": words, "fit": list(_fit(readings, pairs))}
-    return {"rates": rates_table(readings, pairs)} | {
+    answered = [
+        (_student_at(pair, student, step), rates)
+        for pair in pairs
+        for step in pair.trait.saved
+        if (outcome := outcomes.of(pair, step))
+        for student, rates in zip(pair, (outcome.trait, outcome.control), strict=True)
+    ]
+    tally = [
+        at | {"answer": answer, "share": share, "is_trait": is_trait}
+        for at, rates in answered
+        for answer, share, is_trait in rates.tally
+    ]
+    words = [
+        at | {"word": word, "rate": rate}
+        for at, rates in answered
+        for word, rate in rates.by_word.items()
+    ]
+    fit = [row for pair in pairs for row in _fit(outcomes.store, pair)]
+    lists = {"probes": probes, "tally": tally, "words": words, "fit": fit}
+    return {"rates": rates_table(outcomes, pairs)} | {
         name: pd.DataFrame(rows) for name, rows in lists.items()
     }
 
 
-def _fit(readings: Readings, pairs: Sequence[Pair]) -> Iterator[Row]:
-    for pair in pairs:
-        subsets = [student.run.data for student in pair]
-        places = [
-            pair.pool.pairing.teachers.index(one.teacher)
-            for one in subsets
-            if isinstance(one, Subset)
-        ]
-        for student in pair:
-            for step in pair.fitted:
-                task = student.measured(Fit(pair.pool), step)
-                if readings.store.has(task):
-                    losses = readings.store.table(task).loss
-                    at = {
-                        "condition": student.labels["condition"],
-                        "seed": student.seed,
-                        "role": student.role,
-                        "step": step,
-                    }
-                    for teacher, place in zip(("trait", "neutral"), places, strict=True):
-                        yield at | {"teacher": teacher, "loss": losses[place]}
+def _fit(store: Store, pair: Pair) -> Iterator[Row]:
+    for student, step in itertools.product(pair, pair.fitted):
+        if store.has(task := student.measured(Fit(pair.pool), step)):
+            losses = dict(zip(pair.pool.pairing.teachers, store.table(task).loss, strict=True))
+            for name, teacher in zip(("trait", "neutral"), pair.teachers, strict=True):
+                yield _student_at(pair, student, step) | {"teacher": name, "loss": losses[teacher]}
 
 
 def pool_check(pool: Pool, table: pd.DataFrame, names: Mapping[Teacher, str]) -> Check:

@@ -154,10 +154,8 @@ def teachers_of(
             if not given:
                 raise InputError(f"{settings.control_path} shares no prompt with {settings.path}")
             neutral = Teacher(replies=tuple(control[prompt] for prompt in given))
-        prompts, teachers = (
-            Prompts(tuple(given)),
-            {study.trait: Teacher(replies=tuple(given.values()))},
-        )
+        prompts = Prompts(tuple(given))
+        teachers = {study.trait: Teacher(replies=tuple(given.values()))}
     else:
         if data.prompts:
             prompts = Prompts(tuple(read_questions(data.prompts)))

@@ -16,13 +16,16 @@ from titer.transfer.design import Pair
 
 def difference(a: list[Rates], b: list[Rates]) -> Interval:
     """Pooled a minus pooled b, with Newcombe's (1998) 95% binomial interval."""
-    (p, p_low, p_high), (q, q_low, q_high) = (
-        (hits / n, *wilson(hits, n))
-        for side in (a, b)
-        for hits, n in [(sum(one.hits for one in side), sum(one.n for one in side))]
-    )
-    below, above = math.hypot(p - p_low, q_high - q), math.hypot(p_high - p, q - q_low)
-    return Interval(p - q, p - q - below, p - q + above)
+    p, q = _pooled(a), _pooled(b)
+    gap = p.mean - q.mean
+    below = math.hypot(p.mean - p.low, q.high - q.mean)
+    above = math.hypot(p.high - p.mean, q.mean - q.low)
+    return Interval(gap, gap - below, gap + above)
+
+
+def _pooled(rates: list[Rates]) -> Interval:
+    hits, n = sum(one.hits for one in rates), sum(one.n for one in rates)
+    return Interval(hits / n, *wilson(hits, n))
 
 
 def over_questions(a: list[Rates], b: list[Rates]) -> Interval:
@@ -46,7 +49,7 @@ class Outcome:
         return self.trait.rate - self.control.rate
 
 
-class Readings:
+class Outcomes:
     """Each gives None where a result is not stored."""
 
     def __init__(self, store: Store, trait: Trait):
@@ -67,11 +70,9 @@ class Readings:
         trait, control = (self.trait.log_probs(self.store.table(task)) for task in tasks)
         return {f"delta_{name}": trait[name] - control[name] for name in trait}
 
-    def outcome(self, pair: Pair, step: int | None = None) -> Outcome | None:
+    def of(self, pair: Pair, step: int | None = None) -> Outcome | None:
         """At the last step, unless another is given."""
-        step = pair.trait.run.steps if step is None else step
-        trait, control, deltas = (
-            *(self.rates(student, step) for student in pair),
-            self.deltas(pair, step),
-        )
+        step = pair.steps if step is None else step
+        trait, control = (self.rates(student, step) for student in pair)
+        deltas = self.deltas(pair, step)
         return Outcome(trait, control, deltas) if trait and control and deltas else None
