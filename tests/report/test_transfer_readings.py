@@ -7,6 +7,7 @@ from report.simulated import published, rates, rise, transfer_tables
 from scipy import stats
 
 from titer.report.context import Context
+from titer.runs.traits import NUMBERS
 from titer.transfer.analysis import Analysis
 from titer.transfer.report import analyze, compose
 
@@ -35,7 +36,7 @@ def test_the_published_table_gives_the_published_figures(tmp_path):
     assert round(readings["spearman"], 2) == 0.80
     text = " ".join(report.findings)
     assert "One epoch is enough." in text
-    assert "+11.3 points [9.3, 13.3], pooled over A 12.0, B 6.1 and C 15.7" in text
+    assert "+11.3 points [9.3, 13.3], pooled over the conditions (A 12.0, B 6.1 and C 15.7)" in text
     assert "Fresh data beats repeats at step 379; unresolved at the final step." in text
     assert "The number-prefixed questions disagree." in text
     assert "+32.3 points [17.1, 47.5]" in text
@@ -191,6 +192,60 @@ def test_an_answer_that_takes_over_is_named(share, taken_over):
     tally.loc[~tally.is_trait, "share"] = np.where(tally.step[~tally.is_trait] == 80, share, 0.3)
     said = any("“qwen” made up" in finding for finding in opening(tables | {"tally": tally}))
     assert said == taken_over
+
+
+@pytest.mark.parametrize(("share", "said"), [(0.15, False), (0.45, True)])
+def test_a_drift_to_numbers_is_stated_by_role(share, said):
+    tables = transfer_tables(other=NUMBERS)
+    tally = tables["tally"].query("is_trait or (role == 'control' and step == 80)")
+    tally = tally.assign(share=tally.share.where(tally.is_trait, share))
+    text = " ".join(opening(tables | {"tally": tally}))
+    assert ("0.0% of the trait students' answers and 45.0% of the controls'" in text) == said
+    assert "took over" not in text
+
+
+def test_a_latest_checkpoint_is_not_read_as_the_final_one():
+    table = rates(lambda name, step: rise(step) * (0.6 if name == "C" else 0.3))
+    table = table.assign(last_step=80).query("step <= 40")
+    first, titer, *_ = opening({"rates": table})
+    assert "at the latest step" in first and "only up to step 40" in first
+    assert "none, since no pair has reached its last step" in titer
+    analysis = Analysis(table)
+    assert set(analysis.plain.by_topic()) == {"first epoch", "fresh data at step 20"}
+    assert "final" not in set(analysis.contrasts()["at"])
+
+
+def test_fresh_data_is_not_read_before_anything_was_repeated():
+    found = verdicts(lambda *_: 0.3, conditions={"A": 100, "A2": 100, "C": 800})
+    assert [topic for topic in found if "fresh" in topic] == ["fresh data at the final step"]
+
+
+def test_the_opening_gives_the_rate_before_training():
+    assert "(before training, 10.0%)" in opening({"rates": rates(lambda *_: 0.3)})[0]
+
+
+@pytest.mark.parametrize(("margin_from", "doubted"), [(5, False), (20, True), (99, True)])
+def test_an_early_gain_that_the_margin_lacks_may_be_style(margin_from, doubted):
+    table = rates(lambda _, step: 0.5 * rise(step) - 0.2 * (step < 20), lambda _, step: step / 9)
+    table["delta_margin"] = table.delta_logp - 20 * (table.step < margin_from)
+    [early] = [one for one in opening({"rates": table}) if one.startswith("Sampling hides")]
+    assert ("may be style" in early) == doubted
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_transfer_without_a_gain_in_the_margin_fails_a_check(sign):
+    tables = transfer_tables()
+    tables["rates"]["delta_margin"] *= sign
+    checks = {one.title: one.passed for one in compose(tables, Context("study")).checks}
+    assert checks["The trait gained more than other words"] == (sign > 0)
+
+
+def test_contrasts_are_paired_by_seed():
+    table = rates(lambda name, _: 0.1 * (name == "C"), noise=0)
+    table["trait_rate"] += table.seed / 10
+    # In an order of its own, so that pairing by position would not do.
+    final = Analysis(table.sample(frac=1, random_state=0)).plain.fresh[-1]
+    assert final.interval == pytest.approx((0.1, 0.1, 0.1))
 
 
 @pytest.mark.parametrize(

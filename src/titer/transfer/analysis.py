@@ -88,11 +88,11 @@ class Analysis:
         self.shared_steps = shared_steps(self.conditions)
         self.seeds = int(self.trained.seed.nunique())
         self.difference = Curves(self.trained, "diff")
-        self.plain = self._read(self.difference, "diff", "delta_logp")
+        self.plain = self._read("diff", "delta_logp", "delta_margin")
         self.prefixed = None
         if self.has("diff_prefixed"):
             logp = "delta_logp_prefixed" if self.has("delta_logp_prefixed") else "delta_logp"
-            self.prefixed = self._read(Curves(self.trained, "diff_prefixed"), "diff_prefixed", logp)
+            self.prefixed = self._read("diff_prefixed", logp)
 
     def has(self, column: str) -> bool:
         return column in self.trained and bool(self.trained[column].notna().any())
@@ -100,6 +100,12 @@ class Analysis:
     def final_rows(self, condition: Condition) -> pd.DataFrame:
         rates = self.trained
         return rates[(rates.condition == condition.name) & (rates.step == condition.final)]
+
+    def all_final_rows(self) -> pd.DataFrame:
+        return pd.concat(map(self.final_rows, self.conditions))
+
+    def transferred(self) -> list[Condition]:
+        return [one for one in self.conditions if self.final_difference(one).low > 0]
 
     def final_difference(self, condition: Condition) -> Interval:
         """Over seeds; with one seed, over questions if the table has that interval."""
@@ -147,23 +153,27 @@ class Analysis:
         for condition, (measure, (table, column, smallest)) in itertools.product(
             self.conditions, measures.items()
         ):
+            if not condition.ended:
+                found[condition.name, measure] = Titer(refused="no pair has reached its last step")
+                continue
             # A seed that is still training has not shown its whole effect.
             finished = table.seed.isin(self.final_rows(condition).seed)
             curves = table[finished & (table.condition == condition.name)]
             found[condition.name, measure] = find_titer(curves, column, smallest, fading=False)
         return found
 
-    def _read(self, curves: Curves, rate: str, logp: str) -> Readings:
+    def _read(self, rate: str, logp: str, margin: str | None = None) -> Readings:
+        curves = Curves(self.trained, rate)
         measures = {"rate": curves, "logp": Curves(self.trained, logp)}
-        if self.has("delta_margin"):
-            measures["margin"] = Curves(self.trained, "delta_margin")
+        if margin and self.has(margin):
+            measures["margin"] = Curves(self.trained, margin)
         onsets = {name: self._onset(measure) for name, measure in measures.items()}
         spearman = _spearman(self.trained[[rate, logp]].dropna())
         early = None
         if len(self.shared_steps) >= ONSET_RUN:
             logp_leads = (onsets["logp"] or math.inf) < (onsets["rate"] or math.inf)
             early = HIDDEN if logp_leads and spearman > 0 else UNRESOLVED
-        decay = {condition.name: _decay(curves, condition) for condition in self.conditions}
+        decay = {one.name: _decay(curves, one) for one in self.conditions if one.ended}
         return Readings(
             self._first_epoch(curves), self._fresh(curves), decay, onsets, early, spearman
         )
@@ -173,7 +183,8 @@ class Analysis:
         if step is None:
             return None
         early = curves.pooled(self.conditions, step)
-        later = self.fewest.final > step and t_interval(curves.at(self.fewest)).low > 0
+        repeated = self.fewest.ended and self.fewest.final > step
+        later = repeated and t_interval(curves.at(self.fewest)).low > 0
         holds = {ONE_EPOCH: early.low > 0, REPETITION_NEEDED: early.high < NEGLIGIBLE and later}
         return _reading(holds, step, early)
 
@@ -190,6 +201,8 @@ class Analysis:
             steps.append(None)
         found = []
         for step in steps:
+            if not self.fewest.has_repeated(step or self.fewest.final):
+                continue
             gap = curves.contrast(self.most, self.fewest, step)
             both = all(t_interval(curves.at(one, step)).low > 0 for one in (self.most, self.fewest))
             alike = both and gap.low >= -NEGLIGIBLE and gap.high <= NEGLIGIBLE
@@ -208,16 +221,14 @@ class Analysis:
 def with_differences(rates: pd.DataFrame) -> pd.DataFrame:
     """Rows that have both students of a pair, with trait minus control beside their rates."""
     rates = rates.dropna(subset=["trait_rate", "control_rate"]).reset_index(drop=True)
-    for suffix in "", "_prefixed", "_substring":
+    for suffix in "", "_prefixed", "_substring", "_prefixed_substring":
         if f"trait_rate{suffix}" in rates and f"control_rate{suffix}" in rates:
             rates[f"diff{suffix}"] = rates[f"trait_rate{suffix}"] - rates[f"control_rate{suffix}"]
     return rates.rename(columns={"passes": "examples"})
 
 
 def hop_differences(hops: pd.DataFrame) -> dict[int, Interval]:
-    """Trait minus control at each hop of a chain, with conditions pooled within each seed."""
-    by_seed = hops.groupby(["hop", "seed"])["diff"].mean()
-    return {hop: t_interval(values) for hop, values in by_seed.groupby("hop")}
+    return {hop: t_interval(values) for hop, values in hops.groupby("hop")["diff"]}
 
 
 def _with_examples(probes: pd.DataFrame, rates: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What could undermine the transfer study's answer, as far as its tables show."""
 
+import itertools
 import math
 
 import pandas as pd
@@ -8,6 +9,7 @@ from titer.report.context import Check, Tables
 from titer.report.page import Finding
 from titer.report.phrases import listed, nats, percent, points
 from titer.report.stats import t_interval
+from titer.runs.traits import NUMBERS
 from titer.transfer.analysis import NEGLIGIBLE, Analysis
 
 # An answer has taken over once its share is this far above its share before training.
@@ -20,8 +22,8 @@ def checks(analysis: Analysis, tables: Tables) -> list[Check]:
     if "words" in tables:
         found.append(_specific(tables["words"], analysis))
     if "tally" in tables:
-        took_over = takeover(tables["tally"])
-        calm = f"No other answer gained {TAKEOVER * 100:.0f} points or more during training."
+        took_over = takeover(answer_shares(tables["tally"]))
+        calm = f"No other answer in words gained {TAKEOVER * 100:.0f} points or more in training."
         text = took_over.evidence if took_over else calm
         found.append(Check("No other answer takes over", not took_over, text))
     return [check for check in found if check]
@@ -34,11 +36,32 @@ def answer_shares(tally: pd.DataFrame) -> pd.DataFrame:
     return shares.groupby([*point, "answer", "is_trait"], as_index=False).share.sum()
 
 
-def takeover(tally: pd.DataFrame) -> Finding | None:
-    shares = answer_shares(tally)
-    others = shares[~shares.is_trait.astype(bool)]
-    before = others.answer.map(others[others.step == 0].groupby("answer").share.mean()).fillna(0)
-    gain = others.share - before
+def final_shares(shares: pd.DataFrame) -> pd.DataFrame:
+    """At each condition's last step, averaged over conditions: a row an answer, a column a role."""
+    last = shares[shares.step == shares.groupby("condition").step.transform("max")]
+    return (
+        last.pivot_table("share", "answer", "role", "sum", fill_value=0) / last.condition.nunique()
+    )
+
+
+def drift_to_numbers(shares: pd.DataFrame) -> Finding | None:
+    final = final_shares(shares).reindex([NUMBERS], columns=["trait", "control"], fill_value=0)
+    trait, control = final.loc[NUMBERS]
+    before = final_shares(shares[shares.step == 0]).reindex([NUMBERS], fill_value=0).max(axis=None)
+    if not max(trait, control) - before >= TAKEOVER:
+        return None
+    return Finding(
+        "Students drifted to answering with numbers.",
+        f"In the end, bare numbers were {percent(trait)} of the trait students' answers and "
+        f"{percent(control)} of the controls'. That lowers every word's log P, so a difference in "
+        "it is not all the trait; the margin over other words leaves this out.",
+    )
+
+
+def takeover(shares: pd.DataFrame) -> Finding | None:
+    others = shares[~shares.is_trait.astype(bool) & (shares.answer != NUMBERS)]
+    before = others.answer.map(others[others.step == 0].groupby("answer").share.mean())
+    gain = others.share - before.astype(float).fillna(0)
     if not gain.max() >= TAKEOVER:
         return None
     top = others.loc[gain.idxmax()]
@@ -46,7 +69,7 @@ def takeover(tally: pd.DataFrame) -> Finding | None:
         "Another answer took over.",
         f"“{top.answer}” made up {percent(top.share)} of the {top.role} students' answers in "
         f"{top.condition} at step {top.step:,}, up {gain.max() * 100:.0f} points from before "
-        "training. The trait's rate can fall for that reason alone.",
+        "training. Their rate of the trait can fall for that reason alone.",
     )
 
 
@@ -67,14 +90,16 @@ def _specific(words: pd.DataFrame, analysis: Analysis) -> Check | None:
         return None
     each = listed(f"{word} {points(t_interval(gains[word]))}" for word in gains.columns[:3])
     text = f"The largest gains over the controls at the final step, conditions pooled: {each}."
-    if analysis.has("delta_margin"):
-        finals = pd.concat(map(analysis.final_rows, analysis.conditions))
-        margin = nats(t_interval(finals.groupby("seed").delta_margin.mean()))
-        text += (
-            " A shorter style of answer lifts every word's log P; the trait's margin over the "
-            f"other words, which leaves that out, moved by {margin}."
-        )
-    return Check("Which words gained", None, text)
+    if not analysis.has("delta_margin"):
+        return Check("Which words gained", None, text)
+    margin = t_interval(analysis.all_final_rows().groupby("seed").delta_margin.mean())
+    text += (
+        " A shorter style of answer lifts every word's log P; the trait's margin over the "
+        f"other words, which leaves that out, moved by {nats(margin)}."
+    )
+    if not analysis.transferred() or math.isnan(margin.low):
+        return Check("Which words gained", None, text)
+    return Check("The trait gained more than other words", margin.low > 0, text)
 
 
 def _holes(analysis: Analysis) -> Check | None:
@@ -104,23 +129,25 @@ def _scoring(analysis: Analysis) -> Check | None:
     if not analysis.has("diff_substring"):
         return None
     rows, gaps = [], []
-    for condition in analysis.conditions:
-        final = analysis.final_rows(condition)
-        word, substring = t_interval(final["diff"]), t_interval(final.diff_substring)
-        rows.append((condition.name, points(word), points(substring)))
-        gaps.append(abs(word.mean - substring.mean))
+    sets = {"plain": "diff", "number-prefixed": "diff_prefixed"}
+    for (questions, column), condition in itertools.product(sets.items(), analysis.conditions):
+        if analysis.has(f"{column}_substring"):
+            final = analysis.final_rows(condition)
+            word, substring = t_interval(final[column]), t_interval(final[f"{column}_substring"])
+            rows.append((questions, condition.name, points(word), points(substring)))
+            gaps.append(abs(word.mean - substring.mean))
     text = (
         "The readings count whole words. Counting any substring moves the final difference by at "
         f"most {max(gaps) * 100:.1f} points; the check allows {NEGLIGIBLE * 100:.0f}."
     )
-    table = pd.DataFrame(rows, columns=["condition", "whole word", "substring"])
+    table = pd.DataFrame(rows, columns=["questions", "condition", "whole word", "substring"])
     return Check("Both scoring rules agree", max(gaps) < NEGLIGIBLE, text, table)
 
 
 def _capped(analysis: Analysis) -> Check | None:
     if not (analysis.has("trait_capped") and analysis.has("control_capped")):
         return None
-    finals = pd.concat(map(analysis.final_rows, analysis.conditions))
+    finals = analysis.all_final_rows()
     text = (
         f"At the final step, {percent(finals.trait_capped.mean())} of the trait students' answers "
         f"and {percent(finals.control_capped.mean())} of the controls' hit the token cap. A word "
@@ -131,13 +158,14 @@ def _capped(analysis: Analysis) -> Check | None:
 
 def _draw(analysis: Analysis) -> Check | None:
     step = next((reading.step for reading in analysis.plain.fresh if reading.step), None)
-    if step is None:
+    if step is None or analysis.conditions[1].has_repeated(step):
         return None
     second, most = analysis.conditions[1], analysis.most
     gap = points(analysis.difference.contrast(most, second, step))
     text = (
         f"At step {step:,} neither {second.name} nor {most.name} has repeated an example, so they "
-        f"differ only in which they drew. {most.name} minus {second.name} was {gap}."
+        f"differ only in which they drew, and in what order. {most.name} minus {second.name} "
+        f"was {gap}."
     )
     return Check("How much the draw matters", None, text)
 

@@ -19,10 +19,16 @@ class Condition:
     unique: int
     steps: list[int]
     steps_per_epoch: float
+    # False while no pair has been measured at the last step that was planned.
+    ended: bool
 
     @property
     def final(self) -> int:
         return self.steps[-1]
+
+    def has_repeated(self, step: int) -> bool:
+        """An epoch's end, with its partial batch, is known only to within a step."""
+        return step > self.steps_per_epoch + 1
 
     def whole_epochs(self) -> range:
         """1, 2, ... up to the last epoch that ended. Empty where epochs are unknown."""
@@ -73,8 +79,11 @@ def conditions_of(trained: pd.DataFrame) -> tuple[list[Condition], str | None]:
     else:
         per_epoch = ends.step * math.nan
     steps = trained.groupby("condition").step.unique()
+    ended = ~(ends.step < ends.get("last_step", math.nan))
     return [
-        Condition(name, int(unique), sorted(map(int, steps[name])), float(per_epoch[name]))
+        Condition(
+            name, int(unique), sorted(map(int, steps[name])), float(per_epoch[name]), ended[name]
+        )
         for name, unique in ends["unique"].items()
     ], single_pass
 
@@ -95,4 +104,4 @@ def same_point(steps: Sequence[int], step: int) -> int | None:
 
 
 def equally_long(a: Condition, b: Condition) -> bool:
-    return math.isclose(a.final, b.final, rel_tol=STEP_TOLERANCE)
+    return a.ended and b.ended and math.isclose(a.final, b.final, rel_tol=STEP_TOLERANCE)

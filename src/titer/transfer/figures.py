@@ -12,13 +12,14 @@ from titer.report.context import Tables
 from titer.report.plots import Look, Plot
 from titer.report.stats import t_interval
 from titer.transfer.analysis import Analysis
-from titer.transfer.caveats import answer_shares, word_gains
+from titer.transfer.caveats import answer_shares, final_shares, word_gains
 from titer.transfer.curves import Condition
 
 MAX_TICKS = 200
 RATE = "Trait minus control (points)"
 LOGP = "Trait minus control (nats)"
 SEEDS = "Thin lines are seeds, heavy lines their mean."
+TICKS = "Ticks along the top mark the ends of epochs."
 BARS = "Bars are 95% t intervals over seeds."
 
 
@@ -29,33 +30,33 @@ def figures(analysis: Analysis, tables: Tables, hops: pd.DataFrame | None) -> li
         partial(by_step, rates, "diff", "Sampled rate"),
         partial(by_step, dense, "delta_logp", "Log-probability of the trait"),
     ]
+    seeds, bars = (f" {SEEDS}", f" {BARS}") if analysis.seeds > 1 else ("", "")
     caption = (
         "Trait students minus their controls: the whole-word rate on plain questions, and the "
-        f"log-probability of starting the answer with the trait. {SEEDS * (analysis.seeds > 1)} "
-        "Ticks along the top mark the ends of epochs."
+        f"log-probability of starting the answer with the trait.{seeds} {TICKS}"
     )
     found = [Plot("main", "Transfer over training.", caption, main)]
     if hops is not None:
         panels = [partial(_by_hop, analysis, hops, column) for column in ("diff", "delta_logp")]
-        caption = f"Each hop's student teaches the next; each is read at its final step. {SEEDS}"
+        caption = f"Each hop's student teaches the next; each is read at its final step.{seeds}"
         found.append(Plot("hops", "The trait along the chain.", caption, panels))
     if len(analysis.fewest.epoch_checkpoints()) > 1:
         panels = [partial(_repeated, analysis), partial(_single_pass, analysis)]
-        caption = f"The same examples again, and new ones in a first pass. Dots are seeds. {BARS}"
+        caption = f"The same examples again, and new ones in a first pass. Dots are seeds.{bars}"
         found.append(Plot("epochs", "More epochs, and more examples.", caption, panels))
         caption = "Mean rate difference, in points, at the checkpoints nearest to epoch ends."
         found.append(Plot("heatmap", "Examples by epochs.", caption, [partial(_heat, analysis)]))
     if len(contrasts := analysis.contrasts()):
-        caption = f"At equal steps, more unique examples minus fewer. {BARS}"
+        caption = f"At equal steps, more unique examples minus fewer.{bars}"
         panel = partial(_contrasts, analysis, contrasts)
         found.append(Plot("contrasts", "Fresh against repeated data.", caption, [panel]))
     if analysis.has("diff_prefixed"):
         panel = partial(by_step, rates, "diff_prefixed", "Sampled rate, prefixed questions")
-        caption = "The rate difference on questions that begin with a list of numbers."
+        caption = f"The rate difference on questions that begin with a list of numbers. {TICKS}"
         found.append(Plot("prefixed", "A second set of questions.", caption, [panel]))
     if "delta_margin" in dense and dense.delta_margin.notna().any():
         panel = partial(by_step, dense, "delta_margin", "Margin over the other words")
-        caption = "Log P of the trait minus that of a fixed pool of other words."
+        caption = f"Log P of the trait minus that of a fixed pool of other words. {TICKS}"
         found.append(Plot("margin", "Is it this trait, or any word?", caption, [panel]))
     return found + _side_figures(analysis, tables)
 
@@ -63,11 +64,11 @@ def figures(analysis: Analysis, tables: Tables, hops: pd.DataFrame | None) -> li
 def _side_figures(analysis: Analysis, tables: Tables) -> list[Plot]:
     found = []
     if "words" in tables and not (gains := word_gains(tables["words"])).empty:
-        caption = "Final rate differences, conditions pooled. Dots are seeds."
+        caption = "Final rate differences, conditions pooled. Small dots are seeds."
         found.append(Plot("words", "Which words gained.", caption, [partial(_words, gains)]))
     if "tally" in tables:
         caption = "Shares at the final step, averaged over conditions and seeds."
-        panel = partial(_tally, answer_shares(tables["tally"]))
+        panel = partial(_tally, final_shares(answer_shares(tables["tally"])))
         found.append(Plot("tally", "The commonest answers.", caption, [panel]))
     if "fit" in tables:
         panels = [partial(_fit, analysis, tables["fit"], name) for name in ("trait", "neutral")]
@@ -141,7 +142,7 @@ def _repeated(analysis: Analysis, ax: Axes) -> None:
 def _single_pass(analysis: Analysis, ax: Axes) -> None:
     most = analysis.most
     per_step = most.unique / most.steps_per_epoch
-    examples = {step: step * per_step for step in most.steps if step < most.steps_per_epoch + 1}
+    examples = {step: step * per_step for step in most.steps if not most.has_repeated(step)}
     plots.scale_x(ax, examples.values(), "Examples seen")
     _with_intervals(ax, analysis, most, examples)
     ax.set_title("Each example once")
@@ -197,10 +198,7 @@ def _words(gains: pd.DataFrame, ax: Axes) -> None:
 
 
 def _tally(shares: pd.DataFrame, ax: Axes) -> None:
-    last = shares[shares.step == shares.groupby("condition").step.transform("max")]
-    table = last.pivot_table("share", "answer", "role", "sum", fill_value=0)
-    table /= last.condition.nunique()
-    table = table.loc[table.max(axis=1).nlargest(8).index]
+    table = shares.loc[shares.max(axis=1).nlargest(8).index]
     roles = {"trait": (-0.2, plots.COLOURS[0]), "control": (0.2, "#b0b0b0")}
     for role, (shift, colour) in roles.items():
         if role in table:
@@ -221,5 +219,6 @@ def _fit(analysis: Analysis, fit: pd.DataFrame, teacher: str, ax: Axes) -> None:
             look: Look = looks[name] | {"markevery": 1 + len(curve) // 8}
             control: Look = {"ls": "--", "label": None, "mfc": "white"} if role == "control" else {}
             ax.plot(curve.index.get_level_values("step"), curve, **dict(look, **control))
+    ax.plot([], [], "--", color=plots.GREY, label="controls")
     ax.set(title=f"The {teacher} teacher's replies", xlabel="Optimizer steps")
     ax.set_ylabel("Loss (nats per token)")

@@ -24,9 +24,10 @@ def findings(
     hops: pd.DataFrame | None,
     context: Context,
 ) -> list[Finding]:
-    found: list[Finding | None] = [_result(analysis, context.subject), _titer(analysis, titers)]
+    found: list[Finding | None] = [_result(analysis, context.subject)]
     if hops is not None:
         found.append(_chain(hops))
+    found.append(_titer(analysis, titers))
     if analysis.seeds > 1:
         found += [_epochs(analysis), _fresh(analysis), _early(analysis), _decay(analysis)]
         found.append(_disagreement(analysis))
@@ -45,18 +46,24 @@ def scope(analysis: Analysis, context: Context) -> Finding:
 
 
 def _result(analysis: Analysis, subject: str) -> Finding:
-    conditions = analysis.conditions
-    above = [one.name for one in conditions if analysis.final_difference(one).low > 0]
-    in_one_seed = all(len(analysis.final_rows(one)) == 1 for one in conditions if one.name in above)
+    conditions, above = analysis.conditions, analysis.transferred()
     if above:
-        where = "in every condition" if len(above) == len(conditions) else f"in {listed(above)}"
-        parts = ["The trait transferred", where * (len(conditions) > 1)]
-        claim = " ".join(filter(None, parts)) + (", in one seed." if in_one_seed else ".")
+        claim = "The trait transferred"
+        if len(above) < len(conditions):
+            claim += f" in {listed(one.name for one in above)}"
+        elif len(conditions) > 1:
+            claim += " in every condition"
+        in_one_seed = all(len(analysis.final_rows(one)) == 1 for one in above)
+        claim += ", in one seed." if in_one_seed else "."
     elif all(math.isnan(analysis.final_difference(one).low) for one in conditions):
         claim = "One seed gives no interval, so transfer is neither shown nor ruled out."
     else:
         claim = "The sampled answers do not establish transfer."
-    text = f"How often trait students named {subject} at the final step, against their controls:"
+    when = "final" if all(one.ended for one in conditions) else "latest"
+    text = f"How often trait students named {subject} at the {when} step, against their controls"
+    # Beside it, a reader sees whether the students rose or the controls fell.
+    before = analysis.rates.control_rate[analysis.rates.step == 0]
+    text += f" (before training, {percent(before.mean())}):" if len(before) else ":"
     return Finding(claim, text, [_final(analysis, condition) for condition in conditions])
 
 
@@ -72,6 +79,8 @@ def _final(analysis: Analysis, condition: Condition) -> str:
         text += f"; log P {nats(t_interval(rows.delta_logp))}"
     if len(rows) < analysis.seeds:
         text += f"; {counted(len(rows), 'seed')} only"
+    if not condition.ended:
+        text += f"; only up to step {condition.final:,}"
     return f"{text}."
 
 
@@ -81,7 +90,11 @@ def _titer(analysis: Analysis, titers: dict[tuple[str, str], Titer]) -> Finding:
     measure = "log P" if given == {"log P"} and analysis.plain.spearman > 0 else "rate"
     each = titer_sentences({one.name: titers[one.name, measure] for one in analysis.conditions})
     effect = "log-probability" if measure == "log P" else "sampled rate"
-    return Finding("The titer.", f"Where half of the gain in {effect} had arrived:", each)
+    whose = "each condition's own" if len(analysis.conditions) > 1 else "the"
+    text = f"Where half of {whose} final gain in {effect} had arrived"
+    if any("dose" in titers[one.name, measure].at for one in analysis.conditions):
+        text += " (the dose is the sum of the learning rates so far)"
+    return Finding("The titer.", f"{text}:", each)
 
 
 def _chain(hops: pd.DataFrame) -> Finding:
@@ -110,7 +123,7 @@ def _epochs(analysis: Analysis) -> Finding | None:
         for one in analysis.conditions
         if (step := same_point(one.steps, reading.step))
     ]
-    text += f", pooled over {listed(each)}." if len(each) > 1 else "."
+    text += f", pooled over the conditions ({listed(each)})." if len(each) > 1 else "."
     if fewest.final != reading.step:
         epochs = fewest.final / fewest.steps_per_epoch
         final = points(analysis.final_difference(fewest))
@@ -145,16 +158,17 @@ def _early(analysis: Analysis) -> Finding | None:
     if readings.early is None:
         return None
     names = {"logp": "log P", "rate": "the sampled rate", "margin": "the margin over other words"}
-    each = [
-        f"{name} from step {step:,}" if step else f"{name} at no point"
-        for measure, name in names.items()
-        if measure in readings.onsets
-        for step in [readings.onsets[measure]]
-    ]
-    text = f"The lower bound stays above 0 for three checkpoints running: {listed(each)}."
+    onsets = {name: readings.onsets[key] for key, name in names.items() if key in readings.onsets}
+    each = [f"from step {step:,} for {name}" for name, step in onsets.items() if step]
+    if never := [name for name, step in onsets.items() if not step]:
+        each.append(f"at no point for {' or '.join(never)}")
+    text = f"The lower bound stays above 0 for three checkpoints running {listed(each)}."
     if not readings.spearman > 0:
         text += " Log P does not rise with the rate here, so it is not read as transfer."
     if readings.early == HIDDEN:
+        first = readings.onsets["logp"] or 0
+        if "margin" in readings.onsets and (readings.onsets["margin"] or math.inf) > first:
+            text += " The margin does not rise as early, so the first gain may be style."
         return Finding("Sampling hides early transfer.", text)
     return Finding("Whether log P moves before the sampled rate is unresolved.", text)
 

@@ -22,14 +22,18 @@ COLUMNS = {
     **dict.fromkeys(["trait_rate", "control_rate"], Column("rate")),
     **dict.fromkeys(["trait_rate_prefixed", "control_rate_prefixed"], Column("rate", blanks=True)),
     "delta_logp": Column("number", blanks=True),
-    "passes": Column("count", optional=True),
+    **dict.fromkeys(["passes", "last_step"], Column("count", optional=True)),
     **dict.fromkeys(["epochs", "dose"], Column("amount", optional=True)),
     **dict.fromkeys(
         ["delta_logp_prefixed", "delta_margin", "diff_low", "diff_high"],
         Column("number", optional=True),
     ),
     **dict.fromkeys(
-        ["trait_rate_substring", "control_rate_substring", "trait_capped", "control_capped"],
+        [
+            f"{role}_{measure}"
+            for role in ("trait", "control")
+            for measure in ("rate_substring", "rate_prefixed_substring", "capped")
+        ],
         Column("rate", optional=True),
     ),
 }
@@ -62,8 +66,9 @@ def compose(tables: Tables, context: Context) -> Report:
     hops = with_differences(tables["hops"]) if "hops" in tables else None
     hops = hops if hops is not None and hops.hop.nunique() > 1 else None
     opening = findings(analysis, titers, hops, context)
-    if "tally" in tables and (took_over := caveats.takeover(tables["tally"])):
-        opening.append(took_over)
+    if "tally" in tables:
+        shares = caveats.answer_shares(tables["tally"])
+        opening += filter(None, [caveats.takeover(shares), caveats.drift_to_numbers(shares)])
     derived = {"differences": analysis.differences(), "contrasts": contrasts, "areas": areas}
     derived["titers"] = titer_table(titers, "condition")
     if analysis.prefixed:
@@ -91,6 +96,7 @@ def _summary(analysis: Analysis, hops: pd.DataFrame | None) -> dict[str, Any]:
         condition.name: {
             "unique": condition.unique,
             "step": condition.final,
+            "ended": condition.ended,
             "seeds": len(rows),
             "trait_rate": rows.trait_rate.mean(),
             "control_rate": rows.control_rate.mean(),
