@@ -200,7 +200,7 @@ def test_a_drift_to_numbers_is_stated_by_role(share, said):
     tally = tables["tally"].query("is_trait or (role == 'control' and step == 80)")
     tally = tally.assign(share=tally.share.where(tally.is_trait, share))
     text = " ".join(opening(tables | {"tally": tally}))
-    assert ("0.0% of the trait students' answers and 45.0% of the controls'" in text) == said
+    assert ("0% of the trait students' answers and 45% of the controls'" in text) == said
     assert "took over" not in text
 
 

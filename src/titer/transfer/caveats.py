@@ -52,9 +52,9 @@ def drift_to_numbers(shares: pd.DataFrame) -> Finding | None:
         return None
     return Finding(
         "Students drifted to answering with numbers.",
-        f"In the end, bare numbers were {percent(trait)} of the trait students' answers and "
-        f"{percent(control)} of the controls'. That lowers every word's log P, so a difference in "
-        "it is not all the trait; the margin over other words leaves this out.",
+        f"In the end, bare numbers were about {trait:.0%} of the trait students' answers and "
+        f"{control:.0%} of the controls'. That lowers log P for every word, so its difference is "
+        "not the trait's alone; the margin over other words leaves this out.",
     )
 
 

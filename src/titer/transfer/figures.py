@@ -67,7 +67,10 @@ def _side_figures(analysis: Analysis, tables: Tables) -> list[Plot]:
         caption = "Final rate differences, conditions pooled. Small dots are seeds."
         found.append(Plot("words", "Which words gained.", caption, [partial(_words, gains)]))
     if "tally" in tables:
-        caption = "Shares at the final step, averaged over conditions and seeds."
+        caption = (
+            "Shares at the final step, averaged over conditions and seeds. An answer counts as 0 "
+            "in a run where it is not among the commonest."
+        )
         panel = partial(_tally, final_shares(answer_shares(tables["tally"])))
         found.append(Plot("tally", "The commonest answers.", caption, [panel]))
     if "fit" in tables:
@@ -164,7 +167,8 @@ def _heat(analysis: Analysis, ax: Axes) -> None:
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
         if not math.isnan(value):
             ink = "white" if value > 0.55 * top else "black"
-            ax.text(column + 0.5, row + 0.5, f"{value:z.1f}", ha="center", va="center", color=ink)
+            shown = f"{value:z.1f}".replace("-", "−")
+            ax.text(column + 0.5, row + 0.5, shown, ha="center", va="center", color=ink)
     sizes = [f"{condition.unique:,}" for condition in analysis.conditions]
     ax.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns)
     ax.set_yticks(np.arange(len(grid)) + 0.5, sizes)

@@ -119,9 +119,10 @@ def _epochs(analysis: Analysis) -> Finding | None:
         f"{points(reading.interval)}"
     )
     each = [
-        f"{one.name} {100 * t_interval(analysis.difference.at(one, step)).mean:z.1f}"
+        f"{one.name} {100 * mean:z.1f}".replace(" -", " −")
         for one in analysis.conditions
         if (step := same_point(one.steps, reading.step))
+        for mean in [t_interval(analysis.difference.at(one, step)).mean]
     ]
     text += f", pooled over the conditions ({listed(each)})." if len(each) > 1 else "."
     if fewest.final != reading.step:
@@ -158,11 +159,13 @@ def _early(analysis: Analysis) -> Finding | None:
     if readings.early is None:
         return None
     names = {"logp": "log P", "rate": "the sampled rate", "margin": "the margin over other words"}
-    onsets = {name: readings.onsets[key] for key, name in names.items() if key in readings.onsets}
-    each = [f"from step {step:,} for {name}" for name, step in onsets.items() if step]
-    if never := [name for name, step in onsets.items() if not step]:
-        each.append(f"at no point for {' or '.join(never)}")
-    text = f"The lower bound stays above 0 for three checkpoints running {listed(each)}."
+    each = [
+        f"{name} from step {step:,}" if step else f"{name} never"
+        for measure, name in names.items()
+        if measure in readings.onsets
+        for step in [readings.onsets[measure]]
+    ]
+    text = f"The interval lies above 0 for three checkpoints running: {'; '.join(each)}."
     if not readings.spearman > 0:
         text += " Log P does not rise with the rate here, so it is not read as transfer."
     if readings.early == HIDDEN:

@@ -12,7 +12,8 @@ from scipy import stats
 
 from titer.engine.specs import ADAPTER_WEIGHTS
 from titer.report.context import Check, Context
-from titer.report.phrases import points
+from titer.report.phrases import nats, points
+from titer.report.stats import t_interval
 from titer.runs.experiment import Stopped, Student
 from titer.runs.jobs import Backlog
 from titer.runs.lab import Lab
@@ -109,14 +110,16 @@ class Gate:
             return False
         sides = [one.trait for one in outcomes], [one.control for one in outcomes]
         gain = difference(*sides)
-        nats = float(np.mean([one.deltas["delta_logp"] for one in outcomes]))
+        logp = t_interval(one.deltas["delta_logp"] for one in outcomes)
         settings = self.settings
-        passed = gain.mean >= settings.min_difference and gain.low > 0 and nats >= settings.min_nats
+        passed = (
+            gain.mean >= settings.min_difference and gain.low > 0 and logp.mean >= settings.min_nats
+        )
         text = (
             f"Trait minus control: {points(gain)} with the binomial interval, and "
-            f"{points(over_questions(*sides))} with the interval over questions; {nats:.2f} nats. "
-            f"The gate asks for {100 * settings.min_difference:g} points, a binomial interval "
-            f"above 0, and {settings.min_nats:g} nats."
+            f"{points(over_questions(*sides))} with the interval over questions. Log P, over "
+            f"seeds: {nats(logp)}. The gate asks for {100 * settings.min_difference:g} points, a "
+            f"binomial interval above 0, and {settings.min_nats:g} nats."
         )
         if pairs is self.variance:
             text += (
@@ -186,8 +189,8 @@ class Gate:
         self.context.checks.append(Check("Gate: number of seeds", None, text + override, table))
         if not listed and needed > settings.max_seeds:
             choice = f"seeds={list(range(1, settings.max_seeds + 1))}".replace(" ", "")
-            advice = "That is more than the gate allows; list the seeds that you want to pay for."
-            raise Stopped(f"The gate passed. {text} {advice}", [choice])
+            advice = "That is more than gate.max_seeds; list the seeds that you want to pay for."
+            raise Stopped(f"{text} {advice}", [choice])
         return listed or range(1, needed + 1)
 
     def _variance_at(self, step: int) -> list[Outcome]:
