@@ -2,7 +2,7 @@
 
 Studies run on a tiny random model, with the engine's three calls answered at once. Times are CPU
 seconds over all threads, so they do not depend on the number of cores. TITER_HOST_SCALE
-multiplies the sizes.
+multiplies the sizes. Peak memory is the process's, so give each benchmark a command of its own.
 """
 
 import os
@@ -15,7 +15,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -30,7 +29,7 @@ from titer.data.wording import load_wording
 from titer.engine.adapters import Adapter, Dimensions
 from titer.engine.batch import pack
 from titer.engine.forest import plant
-from titer.engine.peft_format import save_adapter
+from titer.engine.peft_format import load_adapter, save_adapter
 from titer.engine.rows import offsets_of
 from titer.engine.sampler import Replies
 from titer.engine.scorer import Scores
@@ -186,19 +185,19 @@ def batches() -> Outcome:
 
 
 def checkpoint() -> Outcome:
-    """A rank-8 adapter of the 7B shape into the store. By the clock, since the disk counts."""
+    """A rank-8 adapter of the 7B shape into the store and back, by the clock: the disk counts."""
     dims = Dimensions.of(QWEN_7B)
     adapter, times = Adapter.fresh(Lora(), dims, 0), []
     with tempfile.TemporaryDirectory() as scratch:
-        store, worker = Store(Path(scratch)), SimpleNamespace(model=SimpleNamespace(dims=dims))
-        worker.store, loads = store, []
+        store = Store(Path(scratch))
         for index in range(7):
             task, start = Imported(str(index), Lora(), Path()), time.perf_counter()
             with store.writing(task) as folder:
                 save_adapter(adapter, dims, folder, "7b")
-            times.append(time.perf_counter() - start)
-            loads.append(cpu_seconds(lambda task=task: task.load(worker)))
-    notes = {"save_s": np.median(times), "load_s": np.median(loads)}
+            saved = time.perf_counter()
+            load_adapter(store.folder(task), dims)
+            times.append((saved - start, time.perf_counter() - saved))
+    notes = dict(zip(("save_s", "load_s"), np.median(times, axis=0), strict=True))
     return Outcome(1 / notes["save_s"], "checkpoints/s", notes=_rounded(notes))
 
 

@@ -37,6 +37,10 @@ def print_steps():
     before(training, "train_step", lambda *_: print("<step>", flush=True))
 
 
+def print_reads():
+    before(Store, "table", lambda _, store, task: print(f"<read {task}>", flush=True))
+
+
 def forbid_weights():
     Model.load = None
 

@@ -114,6 +114,14 @@ def test_a_copied_and_moved_workspace_needs_no_work(transfer, tmp_path):
     assert transfer.differences() == []
 
 
+def test_a_repeated_run_reads_each_shard_of_the_pool_once(transfer):
+    transfer.copy_reference()
+    read = re.findall(
+        "<read (shard:.*)>", transfer.start("run", prepare=[faults.print_reads]).ends()
+    )
+    assert len(read) == len(set(read)) == len([*transfer.out.glob("_store/shard/*")])
+
+
 def test_other_commands_during_a_run(transfer, tmp_path):
     flag = tmp_path / "paused"
     with transfer.start("run", prepare=[partial(faults.pause_at_step, 25, flag)]) as first:

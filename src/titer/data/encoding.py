@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from operator import iadd
 from typing import Any
 
@@ -16,7 +16,7 @@ _SPLITS = [
 # All three split between a visible character and a space, and between a digit and a separator,
 # and none looks back. So no token spans two of these words, or depends on the word before it.
 _WORD = re.compile(r"(?s).(?:[^ ,;\n]++|(?<![!-~]) |(?<![0-9])[,;\n])*+")
-_TEXTS_AT_ONCE = 4096
+_WORDS_REMEMBERED = 2**16
 
 
 class Encoder:
@@ -25,21 +25,14 @@ class Encoder:
     def __init__(self, backend: Any):
         backend.no_truncation()
         backend.no_padding()
-        self.backend, self.by_word = backend, _keeps_words_apart(backend)
+        self._whole = partial(backend.encode_batch_fast, add_special_tokens=False)
+        self._word = lru_cache(_WORDS_REMEMBERED)(lambda word: self._whole([word])[0].ids)
+        self.by_word = _keeps_words_apart(backend)
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
-        encode = self._by_word if self.by_word else self._whole
-        starts = range(0, len(texts), _TEXTS_AT_ONCE)
-        return [ids for start in starts for ids in encode(texts[start : start + _TEXTS_AT_ONCE])]
-
-    def _whole(self, texts: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
-
-    def _by_word(self, texts: Sequence[str]) -> list[list[int]]:
-        words = list(map(_WORD.findall, texts))
-        distinct = list(set().union(*words))
-        ids_of = dict(zip(distinct, self._whole(distinct), strict=True))
-        return [reduce(iadd, map(ids_of.__getitem__, own), []) for own in words]
+        if not self.by_word:
+            return [one.ids for one in self._whole(texts)]
+        return [reduce(iadd, map(self._word, _WORD.findall(text)), []) for text in texts]
 
 
 def _keeps_words_apart(backend: Any) -> bool:

@@ -5,7 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,9 @@ class Base(Keyed):
             _check_weights(self.name, folder)
         return folder
 
+    def chat(self) -> Chat:
+        return _chat(self.folder(), self.stamp)
+
     def dimensions(self) -> "Dimensions":
         return _dimensions(self.name, self.folder())
 
@@ -57,7 +60,7 @@ def find_base(name: str, revision: str | None, precision: Precision, known: Path
             [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         )
         if record.get("stamp") != stamp:
-            record = {**_describe(name, Path(name)), "stamp": stamp}
+            record = _describe(name, Path(name), stamp)
             # A folder without weights can still be planned for.
             if any(Path(name).glob(WEIGHTS[0])):
                 _check_weights(name, Path(name))
@@ -70,7 +73,7 @@ def find_base(name: str, revision: str | None, precision: Precision, known: Path
             )
     elif not record or revision not in (None, record["revision"]):
         folder = fetch(name, revision, DESCRIPTIONS)
-        record = {**_describe(name, folder), "revision": folder.name}
+        record = {**_describe(name, folder, None), "revision": folder.name}
     return Base(precision=precision, name=name, **record)
 
 
@@ -156,7 +159,7 @@ def _check_weights(name: str, folder: Path) -> None:
             raise InputError(f"model: {path} {fault}; copy or download it again") from None
 
 
-def _describe(name: str, folder: Path) -> dict[str, Any]:
+def _describe(name: str, folder: Path, stamp: str | None) -> dict[str, Any]:
     path = folder / "config.json"
     if not path.exists():
         raise InputError(f"model: {name} has no config.json; name a whole model, not an adapter")
@@ -170,9 +173,15 @@ def _describe(name: str, folder: Path) -> dict[str, Any]:
         raise InputError(f"model: {name} is quantized; name the model that it was made from")
     dims = _dimensions(name, folder)
     # A tokenizer or template that cannot be used is found now, before anything is written.
-    Chat(folder)
+    _chat(folder, stamp)
     block = sum(dims.inputs(target) * dims.outputs(target) for target in TARGETS)
-    return {"layers": dims.layers, "parameters": dims.layers * block}
+    return {"layers": dims.layers, "parameters": dims.layers * block, "stamp": stamp}
+
+
+@lru_cache(maxsize=1)
+def _chat(folder: Path, stamp: str | None) -> Chat:
+    """A large tokenizer takes a second to load. The stamp tells an edited folder apart."""
+    return Chat(folder)
 
 
 def _dimensions(name: str, folder: Path) -> "Dimensions":

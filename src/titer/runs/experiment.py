@@ -88,7 +88,7 @@ class Experiment:
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(self.base.folder())
+        return self.base.chat()
 
     def check(self) -> None:
         """Find, with the tokenizer, what would go wrong once weights are loaded."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pyarrow.parquet import ParquetFile
 
 from titer.errors import TiterError
 from titer.files import sha256_of
@@ -96,7 +97,9 @@ class Store:
             table.to_parquet(folder / TABLE, index=False)
 
     def table(self, task: Task) -> pd.DataFrame:
-        return pd.read_parquet(self.folder(task) / TABLE)
+        # Most tables are small, and pandas' own reader takes longer to set up than to read them.
+        with ParquetFile(self.folder(task) / TABLE) as file:
+            return file.read(use_threads=False).to_pandas(use_threads=False)
 
     def discard(self, place: str) -> None:
         """For resume points only. Renamed first, so that half of one is never left in place."""

@@ -41,7 +41,7 @@ class Worker:
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(self.base.folder())
+        return self.base.chat()
 
     @cached_property
     def model(self) -> "Model":
