@@ -20,7 +20,6 @@ from titer.report.phrases import counted, figure, listed
 from titer.report.plots import Plot, render
 from titer.report.tables import write_csv
 
-MAX_SAMPLES = 30
 MAX_CELL_CHARACTERS = 400
 _MARKDOWN_SYNTAX = re.compile(
     r"[\\`*<>|$&~#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:\[]|^[-+=](?![^\s=-])|(?<=^\d)[.)](?=\s)"
@@ -101,7 +100,7 @@ def write_report(folder: Path, report: Report, tables: Tables, context: Context)
         "report": report,
         "findings": findings,
         "checks": checks,
-        "samples": _some(tables.get("samples")),
+        "samples": filled(tables).get("samples"),
         "provenance": _flatten(summary["provenance"]),
         "images": {name: base64.b64encode(image["svg"]).decode() for name, image in images.items()},
     }
@@ -117,13 +116,6 @@ def _failures(checks: list[Check]) -> list[Finding]:
     failed = [f"“{one.title}”" for one in checks if one.passed is not None and not one.passed]
     claim = f"{counted(len(failed), 'check')} failed."
     return [Finding(claim, f"Before relying on this, read {listed(failed)}.")] if failed else []
-
-
-def _some(samples: pd.DataFrame | None) -> pd.DataFrame | None:
-    if samples is None or samples.empty:
-        return None
-    shown = min(len(samples), MAX_SAMPLES)
-    return samples.reset_index(drop=True).sample(shown, random_state=0).sort_index()
 
 
 def _plain(value: Any) -> Any:

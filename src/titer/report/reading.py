@@ -91,10 +91,9 @@ def _split(path: Path, columns: Mapping[str, Column]) -> tuple[str, list[str], l
     """The header is the row that names most columns, under the delimiter that finds most."""
     text = read_text(path, MAX_BYTES)
     candidates = [
-        (line, delimiter, [re.sub(r"[\s-]+", "_", cell.strip(' "').lower()) for cell in cells])
+        (line, delimiter, [_column_name(cell.strip(' "')) for cell in row.split(delimiter)])
         for delimiter in ",;\t|"
         for line, row in enumerate(text.split("\n", 50)[:50], 1)
-        for cells in [row.split(delimiter)]
     ]
     start, delimiter, names = max(candidates, key=lambda found: len(columns.keys() & found[2]))
     missing = [name for name, kind in columns.items() if not kind.optional and name not in names]
@@ -107,11 +106,15 @@ def _split(path: Path, columns: Mapping[str, Column]) -> tuple[str, list[str], l
     except csv.Error as error:
         raise InputError(f"{path}, line {start - 1 + reader.line_num}: {error}") from None
     titles = rows[0][1]
-    header = [re.sub(r"[\s-]+", "_", title.lower()) for title in titles]
+    header = list(map(_column_name, titles))
     if twice := [name for name in columns if header.count(name) > 1]:
         raise InputError(f"{path}, line {start}: the column {twice[0]} is given twice")
     # Files joined end to end repeat their header.
     return delimiter, header, [row for row in rows if any(row[1]) and row[1] != titles]
+
+
+def _column_name(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.lower())
 
 
 def _parse(cell: str, column: Column, delimiter: str) -> str | float:

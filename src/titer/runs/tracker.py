@@ -51,8 +51,9 @@ def mirror(folder: Path, project: str) -> str | None:
 
 
 def _send(folder: Path, project: str) -> None:
-    import pandas as pd
     import wandb
+
+    from titer.report.tables import read_csv
 
     summary = json.loads((folder / "summary.json").read_bytes())
     id_file = folder / ".wandb" / "run-id"
@@ -76,7 +77,7 @@ def _send(folder: Path, project: str) -> None:
         # Whole tables replace the last ones, so a repeated mirror doubles no curve.
         media: dict[str, Any] = {}
         for path in sorted(folder.glob("tables/*.csv")):
-            table = pd.read_csv(path, keep_default_na=False, na_values=[""])
+            table = read_csv(path)
             table = table.astype(object).where(table.notna(), None)
             media[f"tables/{path.stem}"] = wandb.Table(dataframe=table, allow_mixed_types=True)
             if path.stem == "training" and len(table):
