@@ -9,6 +9,7 @@ from titer.engine.adapters import JOINED, OWNERS, Dimensions, module_path
 from titer.engine.attention import AttentionSpec
 from titer.engine.batch import Batch
 from titer.engine.device import accelerated, fused
+from titer.engine.pointwise import AddAndNorm, Rotate, SwiGLU
 from titer.engine.projection import projection
 from titer.engine.specs import Family
 
@@ -25,10 +26,8 @@ def normed(norm: Norm, x: Tensor) -> Tensor:
 def _add_and_norm(
     stream: Tensor, added: Tensor, after: Norm, before: Norm
 ) -> tuple[Tensor, Tensor]:
-    # Families with no norm after a sublayer all have Llama's RMSNorm.
-    if after is None and accelerated(stream):
-        from titer.engine.kernels.norm import AddAndNorm
-
+    if after is None:
+        # Families with no norm after a sublayer all have Llama's RMSNorm.
         return AddAndNorm.apply(stream, added, before)
     return _add_between_norms(stream, added, after, before)
 
@@ -42,33 +41,14 @@ def _add_between_norms(
 
 
 @fused
-def _to_heads(qkv: Tensor, cos: Tensor, sin: Tensor, heads: "_Heads") -> Tensor:
-    return heads(qkv, cos, sin)
-
-
-class _Heads(nn.Module):
-    """From the joined product to [tokens, heads, dim], with queries and keys rotated."""
-
-    def __init__(self, attention: nn.Module, bias: Tensor | None, dims: Dimensions):
-        super().__init__()
-        self.bias, self.half_head, self.rotated = bias, dims.head // 2, dims.heads + dims.kv_heads
-        self.widths = [dims.outputs(part) for part in JOINED["qkv"]]
-        self.q_norm: Any = getattr(attention, "q_norm", None)
-        self.k_norm: Any = getattr(attention, "k_norm", None)
-
-    def forward(self, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        x = qkv if self.bias is None else qkv + self.bias
-        if self.q_norm is not None:
-            q, k, v = x.split(self.widths, dim=1)
-            # A norm's own width says whether it spans one head or all of them.
-            q = self.q_norm(q.unflatten(1, (-1, len(self.q_norm.weight)))).flatten(1)
-            k = self.k_norm(k.unflatten(1, (-1, len(self.k_norm.weight)))).flatten(1)
-            x = torch.cat([q, k, v], dim=1)
-        halves = x.unflatten(1, (-1, 2, self.half_head))
-        # A mask compiles to one plain pass, where slices and a concatenation do not.
-        turns = (torch.arange(halves.shape[1], device=x.device) < self.rotated)[:, None, None]
-        turned = torch.addcmul(halves * cos, halves.flip(2), sin).to(x.dtype)
-        return torch.where(turns, turned, halves).flatten(2)
+def _norm_queries_and_keys(qkv: Tensor, widths: tuple[int, ...], *norms: Any) -> Tensor:
+    *parts, values = qkv.split(widths, dim=1)
+    # A norm's own width says whether it spans one head or all of them.
+    parts = [
+        norm(part.unflatten(1, (-1, len(norm.weight)))).flatten(1)
+        for norm, part in zip(norms, parts, strict=True)
+    ]
+    return torch.cat([*parts, values], dim=1)
 
 
 class Block:
@@ -81,7 +61,10 @@ class Block:
             name: projection([layer.get_submodule(module_path(part)) for part in parts], fp8)
             for name, parts in JOINED.items()
         }
-        self.heads = _Heads(attention, self.projections["qkv"].bias, dims)
+        self.dims = dims
+        self.head_norms = (
+            [attention.q_norm, attention.k_norm] if hasattr(attention, "q_norm") else []
+        )
         self.after_attention, self.before_mlp, self.after_mlp = (
             getattr(layer, name) if name else None
             for name in (family.after_attention, family.before_mlp, family.after_mlp)
@@ -130,11 +113,15 @@ class Block:
         return self.projections[name](x, *factors, edits.get(OWNERS), biased=name != "qkv")
 
     def _heads(self, qkv: Tensor, rope: tuple[Tensor, Tensor]) -> Tensor:
-        if self.heads.q_norm is None and accelerated(qkv):
-            from titer.engine.kernels.rope import Rotate
-
-            return Rotate.apply(qkv, self.heads.bias, rope, self.heads.rotated)
-        return _to_heads(qkv, *rope, self.heads)
+        """From the joined product to [tokens, heads, dim], with queries and keys rotated."""
+        dims, bias = self.dims, self.projections["qkv"].bias
+        if self.head_norms:
+            qkv, bias = qkv if bias is None else qkv + bias, None
+            widths = tuple(dims.outputs(part) for part in JOINED["qkv"])
+            qkv = _norm_queries_and_keys(qkv, widths, *self.head_norms)
+        return Rotate.apply(qkv, bias, rope, dims.heads + dims.kv_heads).unflatten(
+            1, (-1, dims.head)
+        )
 
     def _mlp(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
         gate_up, down = self.projections["gate_up"], self.projections["down"]
@@ -153,9 +140,7 @@ class Block:
         return self.project("down", self._gate(self.project("gate_up", x, edits)), edits)
 
     def _gate(self, joined: Tensor) -> Tensor:
-        if self.is_silu and accelerated(joined):
-            from titer.engine.kernels.swiglu import SwiGLU
-
+        if self.is_silu:
             return SwiGLU.apply(joined)
         gate, up = joined.chunk(2, dim=1)
         return self.activation(gate) * up

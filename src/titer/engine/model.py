@@ -130,11 +130,11 @@ class Model:
         return self.head.float()
 
     def _rope(self, positions: Tensor, layer_type: str | None) -> tuple[Tensor, Tensor]:
-        """cos and signed sin in fp32, shaped [tokens, 1, 2, dim / 2] for the halves of a head."""
+        """cos and sin in fp32, shaped [tokens, dim / 2]."""
         in_fp32 = self.head.new_empty(0, dtype=torch.float32)
         cos, sin = self.rotary(in_fp32, positions[None], *([layer_type] if layer_type else []))
-        cos, sin = (part[0, :, None, : self.dims.head // 2] for part in (cos, sin))
-        return torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2)
+        half = self.dims.head // 2
+        return cos[0, :, :half].contiguous(), sin[0, :, :half].contiguous()
 
 
 def capped(logits: Tensor, cap: float | None) -> Tensor:

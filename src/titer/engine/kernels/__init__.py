@@ -1,1 +1,7 @@
-"""Triton kernels. Each has a plain torch twin, which a CPU runs and the tests compare it with."""
+"""Triton kernels. Those named here do on a GPU what `plain` does anywhere."""
+
+from titer.engine.kernels.activation import swiglu, swiglu_gradient
+from titer.engine.kernels.norm import add_and_norm, norm_gradient
+from titer.engine.kernels.rope import turn
+
+__all__ = ["add_and_norm", "norm_gradient", "swiglu", "swiglu_gradient", "turn"]

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from titer.engine.kernels.swiglu import gated, gated_gradients
+from titer.engine.kernels.activation import gated, gated_gradients
 from titer.engine.kernels.tiles import dot, load, store, up_to
 from titer.engine.projection import factor_gradient, with_room
 

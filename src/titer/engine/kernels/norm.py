@@ -1,6 +1,5 @@
 """The residual addition and RMSNorm in one pass, written with room for a folded adapter."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -63,16 +62,10 @@ def _launch(kernel, first: Tensor, second: Tensor, norm, summed: Tensor) -> Tens
     return result
 
 
-class AddAndNorm(torch.autograd.Function):
-    """stream + added, and its norm. Rows may be apart, but each is contiguous."""
+def add_and_norm(stream: Tensor, added: Tensor, norm) -> tuple[Tensor, Tensor]:
+    summed = stream.new_empty(stream.shape)
+    return summed, _launch(_norm_forward, stream, added, norm, summed)
 
-    @staticmethod
-    def forward(ctx, stream: Tensor, added: Tensor, norm) -> tuple[Tensor, Tensor]:
-        ctx.norm, summed = norm, stream.new_empty(stream.shape)
-        ctx.save_for_backward(summed)
-        return summed, _launch(_norm_forward, stream, added, norm, summed)
 
-    @staticmethod
-    def backward(ctx, grad_summed: Tensor, grad_x: Tensor):
-        grad = _launch(_norm_backward, grad_summed, grad_x, ctx.norm, *ctx.saved_tensors)
-        return grad, grad, None
+def norm_gradient(grad_summed: Tensor, grad_x: Tensor, norm, summed: Tensor) -> Tensor:
+    return _launch(_norm_backward, grad_summed, grad_x, norm, summed)

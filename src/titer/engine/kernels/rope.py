@@ -1,6 +1,5 @@
 """The bias of q, k and v and the rotary embedding, in one pass."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -22,31 +21,18 @@ def _rotate(
     if bias is not None:
         first += tl.load(bias + column, inside)
         second += tl.load(bias + column + HALF, inside)
-    angle, turns = (2 * token + 1) * HALF + pair % HALF, pair < ROTATED * HALF
+    angle, turns = token * HALF + pair % HALF, pair < ROTATED * HALF
     cosine, sine = tl.load(cos + angle, turns, 1.0), SIGN * tl.load(sin + angle, turns, 0.0)
     tl.store(result, first * cosine - second * sine, inside)
     tl.store(result + HALF, second * cosine + first * sine, inside)
 
 
-def _turn(x: Tensor, bias: Tensor | None, rope, rotated: int, sign: int, result: Tensor) -> Tensor:
-    half, pairs = rope[0].shape[-1], result.shape[1] // 2
+def turn(x: Tensor, bias: Tensor | None, rope, rotated: int, sign: int) -> Tensor:
+    # A gradient goes on to a projection, and the heads themselves to attention.
+    result = with_room(x, x.shape[1]) if sign < 0 else x.new_empty(x.shape)
+    half, pairs = rope[0].shape[1], x.shape[1] // 2
     _rotate[len(x), triton.cdiv(pairs, PAIRS.value)](
         x.contiguous(), bias, *rope, result, result.stride(0), pairs // half, rotated, half, sign,
         num_warps=2,
     )  # fmt: skip
     return result
-
-
-class Rotate(torch.autograd.Function):
-    """[tokens, heads * dim] to [tokens, heads, dim], with the first `rotated` heads turned."""
-
-    @staticmethod
-    def forward(ctx, qkv: Tensor, bias: Tensor | None, rope, rotated: int) -> Tensor:
-        ctx.rotation = rope, rotated
-        turned = _turn(qkv, bias, rope, rotated, 1, qkv.new_empty(qkv.shape))
-        return turned.unflatten(1, (-1, 2 * rope[0].shape[-1]))
-
-    @staticmethod
-    def backward(ctx, grad: Tensor):
-        result = with_room(grad, grad[0].numel())
-        return _turn(grad, None, *ctx.rotation, -1, result), None, None, None

@@ -34,21 +34,14 @@ def _swiglu(joined, other, result, WIDTH: tl.constexpr, BACKWARD: tl.constexpr):
         tl.store(result + narrow, gated(gate, up), inside)
 
 
-class SwiGLU(torch.autograd.Function):
-    """silu(gate) * up of [gate, up], whose gradient is written in one pass, already joined."""
+def swiglu(joined: Tensor) -> Tensor:
+    tokens, width = len(joined), joined.shape[1] // 2
+    result = joined.new_empty(tokens, width)
+    _swiglu[tokens, triton.cdiv(width, 1024)](joined, joined, result, width, False)
+    return result
 
-    @staticmethod
-    def forward(ctx, joined: Tensor) -> Tensor:
-        ctx.save_for_backward(joined)
-        tokens, width = len(joined), joined.shape[1] // 2
-        result = joined.new_empty(tokens, width)
-        _swiglu[tokens, triton.cdiv(width, 1024)](joined, joined, result, width, False)
-        return result
 
-    @staticmethod
-    def backward(ctx, grad: Tensor) -> Tensor:
-        (joined,) = ctx.saved_tensors
-        tokens, width = grad.shape
-        result = torch.empty_like(joined)
-        _swiglu[tokens, triton.cdiv(width, 1024)](joined, grad.contiguous(), result, width, True)
-        return result
+def swiglu_gradient(joined: Tensor, grad: Tensor) -> Tensor:
+    (tokens, width), result = grad.shape, torch.empty_like(joined)
+    _swiglu[tokens, triton.cdiv(width, 1024)](joined, grad.contiguous(), result, width, True)
+    return result
