@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -152,7 +153,7 @@ class Experiment:
             self.context.checks.append(Check("Every run stayed finite", False, text))
 
     def _export_adapters(self, folder: Path, students: Iterable[Student]) -> pd.DataFrame:
-        rows, wanted = [], set()
+        rows, adapters = [], {}
         for student in students:
             for step in student.saved:
                 weights, adapter = student.at(step), ""
@@ -160,15 +161,18 @@ class Experiment:
                     if not self.store.has(weights):
                         continue
                     adapter = f"adapters/{student.name}/step-{step}"
-                    checked = self.store.folder(weights)
-                    for name in ADAPTER_FILES:
-                        wanted.add(folder / adapter / name)
-                        _link(checked / name, folder / adapter / name)
+                    adapters[folder / adapter] = weights
                 identity = {"run": student.name, "role": student.role, "seed": student.seed}
                 rows.append(
                     identity | student.progress_at(step) | {"adapter": adapter} | student.labels
                 )
-        remove_others(folder / "adapters", "*/*/*", wanted)
+        # A 7B study's adapters are tens of gigabytes to hash.
+        with ThreadPoolExecutor() as threads:
+            checked = zip(adapters, threads.map(self.store.folder, adapters.values()), strict=True)
+            links = {to / name: source / name for to, source in checked for name in ADAPTER_FILES}
+        for target, source in links.items():
+            _link(source, target)
+        remove_others(folder / "adapters", "*/*/*", set(links))
         columns = ["run", "role", "seed", "step", "passes", "unique", "epochs", "dose", "adapter"]
         return (
             pd.DataFrame(rows).drop(columns="provisional", errors="ignore")
