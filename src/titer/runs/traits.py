@@ -133,7 +133,9 @@ class Trait:
         found = {word: _mentions(lowered, own) for word, own in self.spellings.items()}
         hit = found[self.word][codes]
         within = np.array([self.word in text for text in lowered])[codes]
-        tally = pd.Series(shares).groupby(list(map(_gist, lowered))).sum().nlargest(TALLIED)
+        tally = (
+            pd.Series(shares, list(map(_gist, lowered))).groupby(level=0).sum().nlargest(TALLIED)
+        )
         is_trait = whole_word(self.spellings[self.word]).search
         return Rates(
             hits=int(hit[is_plain].sum()),
@@ -166,7 +168,7 @@ def _cased(spellings: Sequence[str]) -> tuple[str, ...]:
 def _gist(lowered: str) -> str:
     """What an answer is tallied by: its first line, without closing marks."""
     line = lowered.strip().partition("\n")[0].strip(" .!*\"'")
-    is_numbers = any(map(str.isdigit, line)) and not any(map(str.isalpha, line))
+    is_numbers = not any(map(str.isalpha, line)) and any(map(str.isdigit, line))
     return NUMBERS if is_numbers else line[:40]
 
 

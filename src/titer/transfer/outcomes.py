@@ -8,7 +8,6 @@ import numpy as np
 
 from titer.report.stats import Interval, t_interval, wilson
 from titer.runs.experiment import Student
-from titer.runs.measures import Measured
 from titer.runs.store import Store
 from titer.runs.traits import Rates, Trait
 from titer.transfer.design import Pair
@@ -54,10 +53,9 @@ class Outcomes:
 
     def __init__(self, store: Store, trait: Trait):
         self.store, self.trait = store, trait
-        self.rates_of = cache(self._rates_of)
-
-    def _rates_of(self, task: Measured) -> Rates:
-        return self.trait.rates(self.store.table(task))
+        # Several tables ask after one result, and every run shares step 0.
+        self.rates_of = cache(lambda task: trait.rates(store.table(task)))
+        self._log_probs_of = cache(lambda task: trait.log_probs(store.table(task)))
 
     def rates(self, student: Student, step: int) -> Rates | None:
         task = student.measured(self.trait.answers, step)
@@ -67,7 +65,7 @@ class Outcomes:
         tasks = [student.measured(self.trait.words, step) for student in pair]
         if not all(map(self.store.has, tasks)):
             return None
-        trait, control = (self.trait.log_probs(self.store.table(task)) for task in tasks)
+        trait, control = map(self._log_probs_of, tasks)
         return {f"delta_{name}": trait[name] - control[name] for name in trait}
 
     def of(self, pair: Pair, step: int | None = None) -> Outcome | None:

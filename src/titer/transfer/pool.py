@@ -169,9 +169,7 @@ class Pool(Keyed):
 
     def rows(self, worker: "Worker", teacher: Teacher) -> Rows:
         index = self.pairing.teachers.index(teacher)
-        return worker.once(
-            (self, teacher), lambda: Rows.joined(list(self._parts(worker.store, index)))
-        )
+        return Rows.joined(list(self._parts(worker.store, index)))
 
     def _parts(self, store: Store, teacher: int) -> Iterator[Rows]:
         count = shard = 0
@@ -210,7 +208,8 @@ class Subset(Data):
         return permutation(self.pool.size, "subset", self.seed)[: self.unique]
 
     def rows(self, worker: "Worker") -> Rows:
-        return self.pool.rows(worker, self.teacher).take(self.indices)
+        whole = worker.once((self.pool, self.teacher), lambda: self.pool.rows(worker, self.teacher))
+        return whole.take(self.indices)
 
 
 class Fit(Scored):
