@@ -1,6 +1,6 @@
 """The speed of teacher data, sampled evaluation and probes."""
 
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -126,27 +126,34 @@ def repeat_7b(peers: frozenset[str]) -> Outcome:
 
 
 def evaluate_small(peers: frozenset[str]) -> Outcome:
-    """The built-in questions on real weights, cut at 12 tokens."""
+    """The built-in questions on real weights, cut at 12 tokens.
+
+    On a GPU that is a checkpoint's 15,000 answers, with a third of them in the notes.
+    """
     from titer.data.chat import Chat
     from titer.data.wording import load_wording
 
-    chat, model = Chat(SMALL), engine("small")
-    on_gpu = DEVICE.type == "cuda"
+    chat, model, on_gpu = Chat(SMALL), engine("small"), DEVICE.type == "cuda"
     asked = chat.prompts(load_wording("builtin").questions[: 50 if on_gpu else 5])
-    decoding, each = Decoding(12, chat.stops), 100
-    sample(model, [Request(None, asked[:2], 8)], decoding)
-    total = len(asked) * each
-    outcome = Outcome(
-        total / seconds(lambda: sample(model, [Request(None, asked, each)], decoding)), "answers/s"
-    )
-    if "transformers" in peers:
+
+    def ours(each: int) -> None:
+        sample(model, [Request(None, asked, each)], Decoding(12, chat.stops))
+
+    def theirs(each: int) -> None:
         repeated = [prompt for prompt in asked for _ in range(each)]
-        with_transformers("small", asked[:2], 2, 2, chat.end_of_turn)
-        at_once = 5000 if on_gpu else 100
-        outcome.peers["transformers"] = total / seconds(
-            lambda: with_transformers("small", repeated, at_once, 12, chat.end_of_turn)
-        )
-    return outcome
+        with_transformers("small", repeated, 5000 if on_gpu else 100, 12, chat.end_of_turn)
+
+    def speeds(work) -> list[float]:
+        work(100 if on_gpu else 2)
+        sizes = (300, 100) if on_gpu else (100,)
+        return [len(asked) * each / seconds(partial(work, each)) for each in sizes]
+
+    found = {"ours": speeds(ours)}
+    if "transformers" in peers:
+        found["transformers"] = speeds(theirs)
+    notes = {f"{who}_on_a_third": own[1] for who, own in found.items() if on_gpu}
+    whole = {who: own[0] for who, own in found.items()}
+    return Outcome(whole.pop("ours"), "answers/s", whole, notes)
 
 
 @cache

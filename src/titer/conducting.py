@@ -35,6 +35,8 @@ def run(study: Study, workspace: Workspace, ray: str | None, quiet: bool) -> End
     # Bad input is found before the workspace is touched.
     concluded = _rehearse(study, lab, workspace, on_cluster=bool(ray))
     address = None if concluded else ray or ("local" if gpus > 1 else None)
+    if concluded and concluded[0].calls_a_service:
+        concluded = None
     with (
         _naming_a_full_disk(workspace),
         workspace.held(study.name),

@@ -26,11 +26,14 @@ from titer.erasure.corpus import builtin_corpus
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+HEADS = [(None, None, 128), (37, 2.0, 24), (None, 50.0, 256)]
+
+
 def wide(family="qwen2"):
     return tiny(family, hidden_size=192, intermediate_size=1280, head_dim=32)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma2", "smollm2"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gemma2", "smollm2"])
 def test_bf16_is_as_close_to_fp32_as_peft_is(family, request, tmp_path):
     from transformers import AutoModelForCausalLM
 
@@ -68,7 +71,7 @@ def test_bf16_is_as_close_to_fp32_as_peft_is(family, request, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize(("window", "cap", "dim"), [(None, None, 128), (37, 2.0, 24)])
+@pytest.mark.parametrize(("window", "cap", "dim"), HEADS)
 def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, cap, dim):
     torch.manual_seed(0)
     store = torch.randn(1, 900, 8, dim, device="cuda", dtype=dtype)
@@ -82,7 +85,7 @@ def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, ca
     assert distance(ours, plain) < (1e-2 if dtype == torch.bfloat16 else 1e-5)
 
 
-@pytest.mark.parametrize(("window", "cap", "dim"), [(None, None, 128), (37, 2.0, 24)])
+@pytest.mark.parametrize(("window", "cap", "dim"), HEADS)
 def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim):
     torch.manual_seed(0)
     forests = [plant(random_rows(seed, 9, 300), 10**6)[0] for seed in (1, 2)]
@@ -118,6 +121,18 @@ def test_one_adapter_folded_and_fused_matches_eager_mode(monkeypatch, dtype, ran
     monkeypatch.setenv("TITER_EAGER", "1")
     for own, rows in zip(ours, batches, strict=True):
         assert max(map(distance, own, by_part(rows))) < (1e-3 if dtype == torch.float32 else 6e-2)
+
+
+@pytest.mark.parametrize(("rank", "inputs"), [(3, 1000), (192, 3584)])
+def test_each_token_reads_its_own_adapter(rank, inputs):
+    from titer.engine.kernels.by_token import add_by_token
+
+    torch.manual_seed(0)
+    shapes = (9, 700), (9, inputs), (4, rank, inputs), (4, rank, 700)
+    y, x, a, b = (torch.randn(shape, device="cuda") for shape in shapes)
+    owners = torch.randint(4, (9,), device="cuda")
+    expected = y + torch.einsum("ti,tri,tro->to", x, a[owners], b[owners])
+    assert distance(add_by_token(y, x, a, b, owners), expected) < 1e-5
 
 
 def test_compiled_code_and_graphs_match_eager_mode_as_lengths_and_adapters_change(monkeypatch):

@@ -287,6 +287,10 @@ def test_without_a_key_the_study_says_so_and_goes_on(study, result, monkeypatch)
     monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
     monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
     judge = {"provider": "anthropic", "model": "judge", "questions": 2, "max_tokens": 6}
-    keyless = api.run(study, {"name": "keyless", "judge": judge}, result.folder.parent, quiet=True)
-    assert keyless.state == "finished"
-    assert "ANTHROPIC_API_KEY" in keyless.findings[0]
+    # The judge is tried again even when nothing else is left to do.
+    for _ in range(2):
+        keyless = api.run(
+            study, {"name": "keyless", "judge": judge}, result.folder.parent, quiet=True
+        )
+        assert keyless.state == "finished"
+        assert "ANTHROPIC_API_KEY" in keyless.findings[0]

@@ -22,8 +22,9 @@ SCRATCH_SLOT = 0
 LANE_COST = 8
 # Graphed passes are padded to powers of two, which wastes too much beyond this.
 GRAPHED_TOKENS = 8192
-# Up to this many tokens, each reads its adapter in place: lanes would be mostly padding.
-BY_TOKEN = 128
+# Up to this many tokens and this joined rank, each token reads its adapter in place, where lanes
+# would be mostly padding.
+BY_TOKEN, BY_TOKEN_RANK = 128, 256
 
 
 class Cache:
@@ -45,8 +46,8 @@ class Cache:
         self.free, self.fed = np.arange(1, slots), np.zeros(slots, np.int64)
         self.adapters, self.lengths = np.zeros((2, 0), np.int64)
         self.hidden = model.head[:0]
-        several_loras = "shift" not in edits and any(len(edit) > 1 for edit in edits.values())
-        self.by_token = several_loras and accelerated(self.store)
+        ranks = [edit.shape[2] for name, edit in edits.items() if name != "shift" and len(edit) > 1]
+        self.by_token = accelerated(self.store) and 0 < max(ranks, default=0) <= BY_TOKEN_RANK
         self._decode, self._replay = _Decoder(model, edits, self.store, self.table), Replayer()
 
     def collect(self) -> int:

@@ -84,6 +84,9 @@ def every(interval: int, last: int) -> list[int]:
 
 
 class Experiment:
+    # Whether a run has work outside the store, which following the stored results leaves undone.
+    calls_a_service = False
+
     def __init__(self, lab: Lab, context: Context):
         self.lab, self.store, self.base, self.context = lab, lab.store, lab.base, context
 
