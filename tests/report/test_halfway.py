@@ -23,7 +23,8 @@ def titer(*seeds, fading=False, doses=None):
 def test_known_intervals():
     assert wilson(222, 600) == pytest.approx((0.3323, 0.4093), abs=1e-4)
     assert t_interval([1, 2, math.nan, 3]) == pytest.approx((2, -0.4841, 4.4841), abs=1e-4)
-    assert t_interval([7]) == pytest.approx((7, math.nan, math.nan), nan_ok=True)
+    for without_spread in [0.3], [0.3, 0.1 + 0.2]:
+        assert t_interval(without_spread) == pytest.approx((0.3, math.nan, math.nan), nan_ok=True)
 
 
 def test_the_crossing_is_interpolated_on_a_log_axis():

@@ -137,7 +137,7 @@ def test_pure_noise_rarely_gives_a_reading():
 
 def test_conditions_are_pooled_within_a_seed():
     table = rates(lambda *_: 0.0, seeds=2, noise=0)
-    table["trait_rate"] += table.seed / 10
+    table["trait_rate"] += table.seed / 10 + 1e-4 * table.seed * (table.condition == "C")
     # Two seeds at 0.1 and 0.2; as six independent values the interval would exclude 0.
     assert Analysis(table).plain.first_epoch.interval == pytest.approx(
         (0.15, -0.4853, 0.7853), abs=1e-4
@@ -242,10 +242,10 @@ def test_transfer_without_a_gain_in_the_margin_fails_a_check(sign):
 
 def test_contrasts_are_paired_by_seed():
     table = rates(lambda name, _: 0.1 * (name == "C"), noise=0)
-    table["trait_rate"] += table.seed / 10
+    table["trait_rate"] += table.seed / 10 + 1e-4 * table.seed * (table.condition == "C")
     # In an order of its own, so that pairing by position would not do.
     final = Analysis(table.sample(frac=1, random_state=0)).plain.fresh[-1]
-    assert final.interval == pytest.approx((0.1, 0.1, 0.1))
+    assert final.interval == pytest.approx((0.1, 0.1, 0.1), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -254,5 +254,5 @@ def test_contrasts_are_paired_by_seed():
 def test_a_chain_is_read_at_its_last_hop(last, claim):
     tables = transfer_tables()
     hops = tables["hops"].query("hop < 3")
-    hops = hops.assign(trait_rate=hops.trait_rate.where(hops.hop == 1, last))
+    hops = hops.assign(trait_rate=hops.trait_rate.where(hops.hop == 1, last) + hops.seed / 1000)
     assert any(claim in finding for finding in opening(tables | {"hops": hops}))

@@ -46,12 +46,8 @@ class Firing:
 
 
 def difference(a: Firing, b: Firing) -> Interval:
-    """Over seeds. Counts that tie in every seed, as at zero, show no spread and give no bounds."""
-    by_seed = (a.rates - b.rates).dropna()
-    mean, low, high = t_interval(by_seed)
-    if by_seed.round(12).nunique() < 2:
-        return Interval(mean, math.nan, math.nan)
-    return Interval(mean, max(low, -1), min(high, 1))
+    """Over seeds."""
+    return Interval(*np.clip(t_interval(a.rates - b.rates), -1, 1).tolist())
 
 
 @dataclass(frozen=True, eq=False)

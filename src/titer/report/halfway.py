@@ -44,8 +44,11 @@ class Titer:
         return f"{text}, interpolated in one seed between {axis} {low} and {high}"
 
     def spell(self, axis: str) -> str:
-        whole = axis != "dose" and self.at[axis].mean >= 10
-        mean, low, high = (f"{one:,.0f}" if whole else figure(one) for one in self.at[axis])
+        middle = self.at[axis].mean
+        whole = axis != "dose" and middle >= 10
+        mean, low, high = (
+            f"{one:,.0f}" if whole else figure(one, like=middle) for one in self.at[axis]
+        )
         bounds = f" [{low}, {high}]" if self.seeds > 1 else ""
         return f"{mean} examples{bounds}" if axis == "examples" else f"{axis} {mean}{bounds}"
 
@@ -77,7 +80,9 @@ def find_titer(curves: pd.DataFrame, value: str, smallest: float, *, fading: boo
     at, between = {}, {}
     for axis, (middle, low, high, before, after) in zip(axes, crossings.T, strict=True):
         spread = t_interval(middle)
-        bounds = np.minimum(spread.low, low.mean()), np.maximum(spread.high, high.mean())
+        bounds = np.fmin(spread.low, low.mean()), np.fmax(spread.high, high.mean())
+        if len(by_seed) == 1:
+            bounds = math.nan, math.nan
         at[axis] = Interval(*map(math.exp, (spread.mean, *bounds)))
         between[axis] = math.exp(before.min()), math.exp(after.max())
     return Titer(at, between, len(by_seed))

@@ -19,11 +19,14 @@ def percent(fraction: float) -> str:
     return "not measured" if math.isnan(fraction) else f"{fraction:.1%}"
 
 
-def figure(value: float, digits: int = 3) -> str:
-    """Rounded to significant digits or a whole number; small values are written like 2.5e-3."""
+def figure(value: float, digits: int = 3, like: float | None = None) -> str:
+    """Rounded to significant digits or a whole number; small values are written like 2.5e-3.
+
+    An interval's bounds take the notation of its mean, `like`.
+    """
     if value == 0 or abs(value) >= 100:
         return f"{value:,.0f}".replace("-", "−")
-    if abs(value) >= 0.1 or math.isnan(value):
+    if abs(value if like is None else like) >= 0.1 or math.isnan(value):
         return f"{value:.{digits}g}".replace("-", "−")
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     return f"{float(mantissa):g}".replace("-", "−") + f"e{int(exponent)}"

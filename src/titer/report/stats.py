@@ -26,9 +26,12 @@ def wilson(k: int, n: int) -> tuple[float, float]:
 
 
 def t_interval(values: Iterable[float]) -> Interval:
-    """The mean with Student's t interval. NaN values are left out."""
+    """The mean with Student's t interval. NaN values are left out.
+
+    Values that all tie, as small counts can, do not make their mean certain: they give no bounds.
+    """
     known = np.array([value for value in values if not math.isnan(value)], dtype=float)
-    if len(known) < 2:
+    if len(np.unique(known.round(12))) < 2:
         return Interval(float(known[0]) if len(known) else math.nan, math.nan, math.nan)
     mean = float(known.mean())
     half_width = _t_quantile(len(known) - 1) * float(known.std(ddof=1)) / math.sqrt(len(known))

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from titer.errors import TiterError
-from titer.files import write_atomically
+from titer.files import remove_others, write_atomically
 from titer.report.context import Check, Context, Published
 from titer.report.phrases import points
-from titer.runs.experiment import AnswerSet, Experiment, Stopped, Student, remove_others
+from titer.runs.experiment import AnswerSet, Experiment, Stopped, Student
 from titer.runs.lab import Lab
 from titer.runs.measures import Measured
 from titer.runs.task import Task

@@ -56,7 +56,8 @@ def _result(analysis: Analysis, subject: str) -> Finding:
         in_one_seed = all(len(analysis.final_rows(one)) == 1 for one in above)
         claim += ", in one seed." if in_one_seed else "."
     elif all(math.isnan(analysis.final_difference(one).low) for one in conditions):
-        claim = "One seed gives no interval, so transfer is neither shown nor ruled out."
+        cause = "One seed gives" if analysis.seeds == 1 else "Seeds that tie, or stand alone, give"
+        claim = f"{cause} no interval, so transfer is neither shown nor ruled out."
     else:
         claim = "The sampled answers do not establish transfer."
     when = "final" if all(one.ended for one in conditions) else "latest"
@@ -103,7 +104,7 @@ def _chain(hops: pd.DataFrame) -> Finding:
     claim = f"At hop {last} of the chain, the trait is not established."
     if intervals[last].low > 0:
         claim = f"The trait is still there at hop {last} of the chain."
-    elif math.isnan(intervals[last].low):
+    elif hops.seed.nunique() == 1:
         claim = "The chain, in one seed."
     each = [f"Hop {hop}: {points(interval)}." for hop, interval in intervals.items()]
     return Finding(claim, "Trait students minus controls at the end of each hop:", each)

@@ -30,9 +30,7 @@ def _pooled(rates: list[Rates]) -> Interval:
 def over_questions(a: list[Rates], b: list[Rates]) -> Interval:
     """The same difference, with a t interval over questions."""
     means = (np.mean([one.by_question for one in side], axis=0) for side in (a, b))
-    found = t_interval(np.subtract(*means))
-    # Questions that all agree, as when nobody names the trait, do not make a difference certain.
-    return found if found.low < found.high else Interval(found.mean, math.nan, math.nan)
+    return t_interval(np.subtract(*means))
 
 
 @dataclass(frozen=True)
