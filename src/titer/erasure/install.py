@@ -92,10 +92,9 @@ def plant_all(lab: Lab, installs: Sequence[Install]) -> None:
     """All seeds go on side by side, so that they can share batches."""
     searches = [install.search(lab.store) for install in installs]
     while tasks := [task for search in searches for task in next(search, [])]:
-        # The number of rounds is not known ahead, so each is a stage with a bar of its own.
         steps = [task.step for task in tasks if isinstance(task, Checkpoint)]
-        title = f"Installing the rule, to step {max(steps)}" if steps else "Checking the install"
-        lab.need(title, tasks)
+        this_round = f"to step {max(steps)}" if steps else "held-out check"
+        lab.need(f"Installing the rule, {this_round}", tasks)
 
 
 def qualification(installs: Sequence[Install]) -> Check:

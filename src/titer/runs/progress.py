@@ -44,34 +44,40 @@ class Progress:
         self.earlier_seconds = self.record.get("seconds", 0)
         self.started = time.monotonic()
         self.title, self.done, self.total = "", 0.0, 0.0
-        self.stage_started = self.last_line = self.last_write = self.started
+        self.stage_started = self.round_started = self.last_line = self.last_write = self.started
         columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
         self.bars = bars.Progress(
             *columns, bars.TaskProgressColumn(), bars.TextColumn("{task.fields[left]}"),
             console=self.console, transient=True, disable=not self.console.is_terminal,
         )  # fmt: skip
-        self.bar = self.bars.add_task("", left="")
+        self.bar = self.bars.add_task("", left="", visible=False)
         self.write("running")
 
     def begin(self, title: str, remaining: float) -> None:
-        """Start a stage, or go on with it if it has this title."""
-        if title != self.title:
+        """Start a stage, or go on with it if it has this title.
+
+        A stage of unknown length goes in rounds, titled "STAGE, ROUND". Each has a bar of its own.
+        """
+        if _stage(title) != _stage(self.title):
             self.end_stage()
-            self.title, self.done, self.stage_started = title, 0.0, time.monotonic()
+            self.stage_started = time.monotonic()
             self.record.update(device=self.device, versions=_versions())
             self.worked, self.last_write = True, -math.inf
-            self.bars.update(self.bar, visible=True)
             if self.console.is_terminal:
                 self.bars.start()
             else:
-                self.say(f"{title} ...")
+                self.say(f"{_stage(title)} ...")
+        if title != self.title:
+            self.title, self.done, self.round_started = title, 0.0, time.monotonic()
         self.total = self.done + remaining
         self.advance(0)
 
     def advance(self, seconds: float) -> None:
         self.done += seconds
         now, left = time.monotonic(), f"about {duration(self.seconds_left)} left"
-        self.bars.update(self.bar, description=self.title, completed=self.share, total=1, left=left)
+        self.bars.update(
+            self.bar, description=self.title, completed=self.share, total=1, left=left, visible=True
+        )
         if not self.console.is_terminal and now - self.last_line > SECONDS_BETWEEN_LINES:
             self.say(f"{self.title}: {self.share:.0%}, {left}")
         if now - self.last_write > SECONDS_BETWEEN_WRITES:
@@ -84,14 +90,15 @@ class Progress:
     @property
     def seconds_left(self) -> float:
         # The estimate counts for ten seconds' worth of evidence about the real pace.
-        pace = (time.monotonic() - self.stage_started + 10) / (self.done + 10)
+        pace = (time.monotonic() - self.round_started + 10) / (self.done + 10)
         return max(self.total - self.done, 0) * pace
 
     def end_stage(self) -> None:
         if self.title:
-            self.say(f"{self.title}: done in {duration(time.monotonic() - self.stage_started)}")
+            self.bars.update(self.bar, visible=False, refresh=True)
+            took = duration(time.monotonic() - self.stage_started)
+            self.say(f"{_stage(self.title)}: done in {took}")
             self.title = ""
-            self.bars.update(self.bar, visible=False)
             self.write("running")
 
     def close(self, state: str) -> None:
@@ -111,6 +118,10 @@ class Progress:
         if self.worked:
             self.record["seconds"] = self.earlier_seconds + self.last_write - self.started
         write_atomically(self.folder / FILE, json.dumps(self.record))
+
+
+def _stage(title: str) -> str:
+    return title.partition(", ")[0]
 
 
 @cache
