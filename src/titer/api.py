@@ -140,7 +140,10 @@ def init(name: str, path: Path | str | None = None) -> Path:
     from titer.template import commented
 
     if name not in built_in_names():
-        raise InputError(f"{name}: no such built-in study; there are {', '.join(built_in_names())}")
+        raise InputError(
+            f"{name}: no such built-in study. `titer init` lists them; name one and then your "
+            "file, as in `titer init transfer-quick mine.yaml`"
+        )
     path = Path(path or f"{name}.yaml")
     try:
         text = commented(load_study(name, {"name": path.stem}))

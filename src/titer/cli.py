@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from rich import box
+from rich import box, filesize
 from rich.console import Console
-from rich.table import Table
+from rich.status import Status
+from rich.table import Column, Table
 from rich.text import Text
 
 from titer import api
-from titer.errors import TiterError
+from titer.errors import InputError, TiterError
 from titer.runs.progress import duration
 
 app = typer.Typer(
@@ -35,6 +36,8 @@ Sets = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MOST_RUNS_SHOWN = 100
+# Commands with --set take stray words, so that `_overrides` can say what was meant.
+WITH_SETS = {"allow_extra_args": True}
 
 
 def _console() -> Console:
@@ -49,10 +52,25 @@ def _printable(text: str) -> str:
 
 
 def _table(rows: list[dict[str, Any]]) -> None:
-    table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    columns = (Column(name, overflow="fold") for name in rows[0])
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for row in rows:
         table.add_row(*(Text(f"{v:.4g}" if isinstance(v, float) else str(v)) for v in row.values()))
     _console().print(table)
+
+
+def _overrides(context: typer.Context, sets: list[str] | None) -> list[str]:
+    if context.args:
+        raise InputError(
+            f"unexpected {shlex.join(context.args)}: give one study, and each setting as "
+            "--set KEY=VALUE, in quotes if it holds a space"
+        )
+    return sets or []
+
+
+def _waiting(text: str) -> Status:
+    """A spinner on a terminal, since importing torch alone takes seconds."""
+    return Console(stderr=True).status(text)
 
 
 def _conclude(result: api.Result) -> None:
@@ -61,8 +79,9 @@ def _conclude(result: api.Result) -> None:
     print(f"\nReport: {result.report}")
 
 
-@app.command()
+@app.command(context_settings=WITH_SETS)
 def run(
+    context: typer.Context,
     study: StudyArgument,
     out: Out = Path("runs"),
     sets: Sets = None,
@@ -72,7 +91,11 @@ def run(
     ] = None,
 ) -> None:
     """Run a study and write its report. Repeating it does only what is missing."""
-    result = api.run(study, sets or (), out, smoke=smoke, ray=ray)
+    overrides = _overrides(context, sets)
+    # No spinner, which would fight with the run's own bars.
+    if sys.stderr.isatty():
+        print(f"Checking the study and its workspace, {out.absolute()} ...", file=sys.stderr)
+    result = api.run(study, overrides, out, smoke=smoke, ray=ray)
     _conclude(result)
     if result.state == "stopped":
         choice = [word for setting in result.choice for word in ("--set", setting)]
@@ -80,16 +103,22 @@ def run(
         raise typer.Exit(3)
 
 
-@app.command()
+@app.command(context_settings=WITH_SETS)
 def plan(
-    study: StudyArgument, out: Out = Path("runs"), sets: Sets = None, as_json: AsJson = False
+    context: typer.Context,
+    study: StudyArgument,
+    out: Out = Path("runs"),
+    sets: Sets = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a study, list its runs and estimate hours, disk and cost. No weights load."""
-    found = api.plan(study, sets or (), out)
+    with _waiting("Checking the study"):
+        found = api.plan(study, _overrides(context, sets), out)
     if as_json:
         print(json.dumps(found))
         return
-    print(f"{found['name']}: {found['model']} in {found['precision']}, {found['state']}\n")
+    print(f"{found['name']}: {found['model']} in {found['precision']}")
+    print(f"With these settings it is {found['state']} in {out.absolute()}.\n")
     shown = ("run", "steps", "passes", "epochs", "rate", "dose")
     _table(
         [
@@ -98,11 +127,11 @@ def plan(
             for one in found["runs"][:MOST_RUNS_SHOWN]
         ]
     )
-    print(
-        f"{len(found['runs']):,} runs"
-        + (" (--json lists all)" * (len(found["runs"]) > MOST_RUNS_SHOWN))
-        + "\n"
-    )
+    more = " (--json lists all)" * (len(found["runs"]) > MOST_RUNS_SHOWN)
+    print(f"{len(found['runs']):,} runs{more}. Passes are examples seen; dose is the summed rate.")
+    if any(one["provisional"] for one in found["runs"]):
+        print("Provisional runs depend on results to come, and may change or be left out.")
+    print()
     _table(
         [
             {
@@ -113,11 +142,11 @@ def plan(
             for one in [*found["phases"], {**found, "phase": "total"}]
         ]
     )
-    print(f"\nAdapters will take {found['disk_gb']:.1f} GB more.")
+    print(f"\nAdapters will take {filesize.decimal(round(found['disk_gb'] * 1e9))} more.")
     if found["estimated_from"]:
         print(f"Estimated from {' and '.join(found['estimated_from'])}.")
     if "prompt_space" in found:
-        print(f"There are {found['prompt_space']:.3g} different prompts.")
+        print(f"The wording can make {found['prompt_space']:.3g} different number prompts.")
     if "then" in found:
         print(f"{found['then']} starts from this study, and can be planned once it has run.")
 
@@ -139,7 +168,9 @@ def status(out: Out = Path("runs"), as_json: AsJson = False) -> None:
     """Show the progress of the studies in a workspace."""
     found = api.status(out)
     if as_json or not found:
-        print(json.dumps(found) if as_json else f"No studies in {out}.")
+        print(
+            json.dumps(found) if as_json else f"No studies in {out}; --out names another workspace."
+        )
         return
     _table(
         [
@@ -147,7 +178,9 @@ def status(out: Out = Path("runs"), as_json: AsJson = False) -> None:
                 "study": one["study"],
                 "state": one["state"],
                 "stage": f"{one['stage']}, {one['share']:.0%}" if one.get("stage") else "",
-                "left in stage": duration(one["seconds_left"]) if one["state"] == "running" else "",
+                "left in stage": duration(one["seconds_left"])
+                if one["state"] == "running" and one["stage"]
+                else "",
                 "time so far": duration(one.get("seconds", 0)),
             }
             for one in found
@@ -155,10 +188,14 @@ def status(out: Out = Path("runs"), as_json: AsJson = False) -> None:
     )
 
 
-@app.command()
-def report(study: StudyArgument, out: Out = Path("runs"), sets: Sets = None) -> None:
+@app.command(context_settings=WITH_SETS)
+def report(
+    context: typer.Context, study: StudyArgument, out: Out = Path("runs"), sets: Sets = None
+) -> None:
     """Rebuild tables, figures and report from what is stored, finished or not."""
-    _conclude(api.rebuild_report(study, sets or (), out))
+    with _waiting("Writing the report"):
+        result = api.rebuild_report(study, _overrides(context, sets), out)
+    _conclude(result)
 
 
 @app.command()
@@ -168,7 +205,9 @@ def analyze(
     out: Annotated[Path, typer.Option(help="The folder to write the report into.")],
 ) -> None:
     """Analyze a results table from anywhere."""
-    _conclude(api.analyze(kind, table, out))
+    with _waiting("Writing the report"):
+        result = api.analyze(kind, table, out)
+    _conclude(result)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """From a study file, a built-in name or a mapping, with overrides, to a checked study."""
 
 import difflib
+import glob
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -103,7 +104,9 @@ def _read(source: str, beside: Path, parents: tuple[Path, ...]) -> dict[str, Any
     if source in built_in_names():
         path = BUILT_IN / f"{source}.yaml"
     elif not exists:
-        near = difflib.get_close_matches(source, built_in_names(), 1)
+        # Notepad adds .txt to a name, and people leave .yaml off.
+        near = sorted(map(str, path.parent.glob(f"{glob.escape(path.name)}.*")))
+        near += difflib.get_close_matches(source, built_in_names(), 1)
         hint = f"the nearest is {near[0]}" if near else "`titer init` lists them"
         raise InputError(f"{source}: no such file or built-in study; {hint}")
     if path.resolve() in parents:
@@ -149,7 +152,7 @@ def _overridden(given: dict[str, Any], schema: type[Study], key: str, value: Any
         given = {**given, groups[0]: default}
     # The name of an arm or a condition may hold dots of its own.
     if len(groups) > 1 and groups[0] in WHOLE:
-        table, name = given[groups[0]], ".".join(groups[1:])
+        table, name = given.get(groups[0]), ".".join(groups[1:])
         if isinstance(table, Mapping) and f"{name}.{last}" in table:
             groups, last = groups[:1], f"{name}.{last}"
         else:

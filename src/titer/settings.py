@@ -5,6 +5,7 @@ import re
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import NoneType
 from typing import Any, TypeVar
 
 import pydantic
@@ -23,6 +24,18 @@ _EXPECTED = {
     "dict_type": "names with values, such as {name: value}",
     "int_parsing": "a whole number, without commas or units",
     "float_parsing": "a number such as 0.5 or 2e-4",
+}
+# What other trainers call these settings.
+_SYNONYMS = {
+    "lr": "rate",
+    "learning_rate": "rate",
+    "batch_size": "batch",
+    "num_epochs": "epochs",
+    "num_train_epochs": "epochs",
+    "warmup_steps": "warmup",
+    "r": "rank",
+    "lora_alpha": "alpha",
+    "target_modules": "targets",
 }
 
 
@@ -44,7 +57,15 @@ class Settings(pydantic.BaseModel):
         for key, value in given.items() if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key!s:.80}'; {_nearest(cls, f'{key!s:.80}')}")
-            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+            annotation = cls.model_fields[key].annotation
+            # Else it would pass as text, such as a system message that says "None".
+            if (
+                isinstance(value, str)
+                and value == "None"
+                and NoneType in typing.get_args(annotation)
+            ):
+                raise ValueError(f"'{key}' cannot be None; YAML's word for that is null")
+            if isinstance(value, bool) and annotation is not bool:
                 raise ValueError(
                     f"'{key}' cannot be yes or no; use null to leave it out, or quotes for text"
                 )
@@ -67,7 +88,7 @@ def all_keys(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, Fi
 
 
 def _nearest(schema: type[Settings], key: str) -> str:
-    key = key.lower()
+    key = _SYNONYMS.get(key.lower(), key.lower())
     [nearest] = difflib.get_close_matches(key, schema.model_fields, 1, 0)
     hint = f"the nearest known key is '{nearest}'"
     if difflib.get_close_matches(key, [nearest], 1, 0.85):
@@ -98,6 +119,11 @@ def validate(schema: type[Schema], given: Any, source: str) -> Schema:
         else:
             cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {fault['input']!r:.80}"
             cause += "; put text in quotes" if fault["type"] == "string_type" else ""
+        bounds = fault.get("ctx", {})
+        if 1 in (bounds.get("le"), bounds.get("lt")) or (
+            fault["type"] == "float_parsing" and str(fault["input"]).endswith("%")
+        ):
+            cause += "; write 5% as 0.05"
         raise InputError(": ".join(part for part in (source, key, cause) if part)) from None
 
 
@@ -153,7 +179,7 @@ def parse_yaml(text: str, source: str) -> Any:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
             f"{source}, line {line}: not valid YAML: {error.problem}. Indent with spaces, and put "
-            "text that holds any of : # { [ * & ! % @ in quotes"
+            "text that holds any of : # { [ * & ! % @ \\ in single quotes"
         ) from None
     except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None

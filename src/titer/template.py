@@ -45,7 +45,13 @@ def _lines(settings: Settings, indent: str) -> Iterator[str]:
         if not indent and (is_table or isinstance(value, Settings)):
             yield ""
         yield f"{indent}# {_about(field)}"
-        if isinstance(value, Settings):
+        if (group := group_in(field.annotation)) and not isinstance(value, Settings):
+            # A table's rows and a group that is off have no lines of their own to explain.
+            yield from (f"{indent}#   {name}: {_about(one)}" for name, one in all_keys(group))
+        if key == "name":
+            # Else a copy of the file would replace the original's report.
+            yield f"# name: {_inline(value)}"
+        elif isinstance(value, Settings):
             yield f"{indent}{key}:"
             yield from _lines(value, indent + "  ")
         elif is_table:

@@ -92,7 +92,7 @@ def test_every_built_in_study_plans(cli, toy_model, no_weights, name):
 
 
 def test_run_status_report_and_analyze(cli, study, here):
-    assert cli("status").out == "No studies in runs.\n"
+    assert cli("status").out.startswith("No studies in runs; --out")
     assert "run it first" in cli("report", study).err
     ran, page = cli("run", study), here / "runs/toy/report.html"
     assert (ran.status, ran.out.splitlines()[-1]) == (0, f"Report: {page}")
@@ -117,6 +117,14 @@ def test_run_status_report_and_analyze(cli, study, here):
     assert (here / "again/report.html").exists()
     assert cli("analyze", "erasure", "runs/toy/tables/rates.csv", "--out", "wrong").status == 2
     assert not (here / "wrong").exists()
+
+
+@pytest.mark.parametrize("command", ["run", "plan", "report"])
+def test_a_setting_without_its_own_set_is_explained(cli, command):
+    ran = cli(command, "transfer-quick", "--set", "trait=owl", "hops=2")
+    assert ran.status == 2
+    assert "unexpected hops=2" in ran.err
+    assert "--set KEY=VALUE" in ran.err
 
 
 def test_a_smoke_run_is_kept_apart(cli, study, here):

@@ -33,6 +33,17 @@ def test_init_lists_studies_and_overwrites_nothing(cli, save, here):
     assert [path.read_text() for path in here.iterdir()] == ["keep me"]
 
 
+def test_a_copy_of_a_written_study_has_its_own_name(cli, here):
+    cli("init", "erasure-quick", "mine.yaml")
+    assert load_study((here / "mine.yaml").rename("copy.yaml")).name == "copy"
+
+
+def test_a_file_with_a_longer_name_is_suggested(save):
+    save("owl.yaml.txt", HEAD)
+    with pytest.raises(InputError, match=r"the nearest is owl\.yaml\.txt"):
+        load_study("owl.yaml")
+
+
 def test_the_manuals_examples_load(save):
     for page in ("study-files.md", "data.md"):
         text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
@@ -99,7 +110,11 @@ def test_long_names_get_smoke_names_of_their_own():
 
 FAULTS = {
     "a typo": (HEAD + "seed: [1]", "nearest known key is 'seeds'"),
-    "an inner typo": (HEAD + "training: {lr: 1}", "training: unknown key 'lr'.*all: .*rate"),
+    "an inner typo": (HEAD + "training: {pace: 1}", "training: unknown key 'pace'.*all: .*rate"),
+    "another trainer's key": (HEAD + "training: {lr: 1}", "nearest known key is 'rate'$"),
+    "Python's null": (HEAD + "system: None", "'system' cannot be None.*null"),
+    "a percentage": (HEAD + "gate: {min_difference: 5}", "write 5% as 0.05"),
+    "a percent sign": (HEAD + "gate: {half_width: 5%}", "write 5% as 0.05"),
     "a key out of its group": (HEAD + "rank: 4", "'training.lora.rank'"),
     "no list": (HEAD + "seeds: 3", "seeds: expected a list in brackets"),
     "no group": (HEAD + "teacher: steered", "teacher: expected keys with values"),
@@ -141,6 +156,7 @@ def test_a_fault_in_a_file_is_named(save, fault):
     [
         ("training.rate", "expected key=value"),
         ("training.rate=fast", "with --set: training.rate: expected a number"),
+        ("arms.a.rate=1e-4", "unknown key 'arms'"),
         ("model.name=x", "model is one value"),
         ("name=x-smoke", "kept for --smoke"),
         ("data=" + bomb("{{<<: [{}]}}", "{a: 1}"), "--set data: .*aliases expanded"),

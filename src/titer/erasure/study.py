@@ -174,7 +174,7 @@ class Arm(Settings):
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
         if sum(given is not None for given in (self.epochs, self.dose, self.match)) > 1:
-            raise ValueError("give only one of epochs, dose and match")
+            raise ValueError("give only one of epochs, dose and match; set the others to null")
         return self
 
 
@@ -259,9 +259,14 @@ class ErasureStudy(Study):
             raise ValueError(f"arms: the name '{reserved.pop()}' is taken")
         for name, arm in self.arms.items():
             if arm.match and (arm.match not in self.arms or self.arms[arm.match].match):
-                raise ValueError(f"arms.{name}.match: must name an arm that has epochs or a dose")
+                raise ValueError(
+                    f"arms.{name}.match: must name an arm that has epochs or a dose, "
+                    f"not '{arm.match}' (all: {', '.join(self.arms)})"
+                )
         if self.anchor and self.anchor not in self.arms:
-            raise ValueError(f"anchor: there is no arm '{self.anchor}'")
+            raise ValueError(
+                f"anchor: there is no arm '{self.anchor}' (all: {', '.join(self.arms)})"
+            )
         if self.trait and not self.start:
             raise ValueError("trait: say with `start` which adapters have the trait")
         if self.start and self.start.control and not self.trait:
