@@ -21,7 +21,7 @@ from titer.loading import (
 )
 from titer.runs.progress import read_progress
 from titer.runs.study import Study
-from titer.runs.workspace import STUDY_FILE, Workspace
+from titer.runs.workspace import STORE, STUDY_FILE, Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,6 +91,7 @@ def plan(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> 
 def rebuild_report(study: Source, overrides: Overrides = (), out: Path | str = "runs") -> Result:
     """Rebuild tables, figures and report from what is stored. Without overrides, as last run."""
     workspace, changes = Workspace(out), dict(as_pairs(overrides))
+    _refuse_another_workspace(study, workspace)
     given = load_study(study, changes) if _is_loadable(study) else None
     checked = stored = _stored(given.name if given else Path(str(study)).name, workspace)
     if changes:
@@ -208,6 +209,17 @@ def push(
 def _is_loadable(study: Source) -> bool:
     """Anything else names a study in the workspace, or its folder."""
     return not isinstance(study, str | Path) or study in built_in_names() or Path(study).is_file()
+
+
+def _refuse_another_workspace(study: Source, workspace: Workspace) -> None:
+    """Studies are looked up by name, so a namesake in this workspace would be taken instead."""
+    if not isinstance(study, str | Path) or len(Path(study).parts) < 2:
+        return
+    path = Path(study)
+    root = (path.parent if path.name == STUDY_FILE else path).parent
+    is_stored = (path.is_dir() or path.name == STUDY_FILE) and (root / STORE).is_dir()
+    if is_stored and root.resolve() != workspace.root.resolve():
+        raise InputError(f"{study} is not in the workspace {workspace.root}; give --out {root}")
 
 
 def _stored(name: str, workspace: Workspace) -> Study:

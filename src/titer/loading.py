@@ -12,6 +12,7 @@ import pydantic_core
 from titer.erasure.study import ErasureStudy
 from titer.errors import InputError
 from titer.runs.study import SMOKE_SUFFIX, Study
+from titer.runs.workspace import STUDY_FILE
 from titer.settings import parse_yaml, read_yaml, validate
 from titer.transfer.study import TransferStudy
 
@@ -109,6 +110,8 @@ def _read(source: str, beside: Path, parents: tuple[Path, ...]) -> dict[str, Any
         near += difflib.get_close_matches(source, built_in_names(), 1)
         hint = f"the nearest is {near[0]}" if near else "`titer init` lists them"
         raise InputError(f"{source}: no such file or built-in study; {hint}")
+    elif path.is_dir():
+        raise InputError(f"{source} is a folder; name a study file, such as {path / STUDY_FILE}")
     if path.resolve() in parents:
         raise InputError(f"{path}: extends itself")
     given = read_yaml(path)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -31,8 +31,8 @@ from titer.runs.traits import Words
 from titer.runs.worker import Worker
 from titer.settings import Settings, validate
 
-# A dataset's file, or rows: lists of messages, or mappings as in such a file.
-Dataset = str | Path | Iterable[Conversation | Mapping[str, Any]]
+# A dataset's file, or rows: a DataFrame, lists of messages, or mappings as in such a file.
+Dataset: TypeAlias = str | Path | pd.DataFrame | Iterable[Conversation | Mapping[str, Any]]
 Measure = Callable[[Adapter], Mapping[str, Any]]
 
 
@@ -149,7 +149,7 @@ class ChatModel:
             raise InputError(f"sample: temperature: must be 0 or more, not {temperature}")
         asked = _texts(questions, "questions")
         answers = Answers(asked, (samples,) * len(asked), system, temperature, cap)
-        [table] = answers.take(self._worker, [adapter], [seed])
+        [table] = answers.take(self._worker, [_checked(adapter)], [seed])
         return table.assign(question=[asked[index] for index in table.question])
 
     def score(
@@ -157,7 +157,7 @@ class ChatModel:
     ) -> pd.DataFrame:
         """For each row, the summed `logp` of its loss tokens, and how many `tokens` those are."""
         rows = self.chat.rows(_conversations(data), validate(Recipe, {"loss": loss}, "score").loss)
-        [scores] = Scorer(self.engine, rows)([adapter])
+        [scores] = Scorer(self.engine, rows)([_checked(adapter)])
         return pd.DataFrame({"logp": scores.row_logp, "tokens": rows.loss_counts})
 
     def score_openings(
@@ -171,10 +171,11 @@ class ChatModel:
         """log P(the reply starts with an opening): a row a question, a column an opening."""
         asked, texts = _texts(questions, "questions"), _texts(openings, "openings")
         words = Words(asked, texts, tuple((text,) for text in texts), system)
-        return words.take(self._worker, [adapter], [0])[0].set_axis(asked)
+        return words.take(self._worker, [_checked(adapter)], [0])[0].set_axis(asked)
 
     def save_adapter(self, adapter: Adapter, folder: str | Path) -> None:
         """Write a folder that PEFT loads."""
+        _checked(adapter)
         peft_format.save_adapter(
             adapter, self.engine.dims, Path(folder).expanduser(), self.base.name
         )
@@ -189,6 +190,7 @@ class _Training:
 
     def __init__(self, model: ChatModel, job: Job):
         recipe = validate(Recipe, job.recipe or {}, "the recipe")
+        _checked(job.start)
         if job.start and "lora" in recipe.model_fields_set and recipe.lora != job.start.shape:
             raise InputError("the recipe: lora: an adapter keeps its shape; leave lora out")
         data = Conversations(_conversations(job.data), recipe.loss)
@@ -226,8 +228,22 @@ class _Training:
 
 
 def _conversations(data: Dataset) -> tuple[Conversation, ...]:
-    is_file = isinstance(data, str | Path)
-    return tuple(read_conversations(str(data)) if is_file else as_conversations(data))  # type: ignore[arg-type]
+    if isinstance(data, str | Path):
+        return tuple(read_conversations(str(data)))
+    if isinstance(data, pd.DataFrame):
+        # A list of messages that came from Parquet is an array.
+        cells = data.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        return tuple(as_conversations(cells.to_dict("records")))
+    return tuple(as_conversations(data))
+
+
+def _checked(adapter: Adapter | None) -> Adapter | None:
+    if adapter is not None and not isinstance(adapter, Adapter):
+        raise InputError(
+            f"expected an adapter, not a {type(adapter).__name__}: `load_adapter` reads a folder, "
+            "and `train` returns an adapter with its history"
+        )
+    return adapter
 
 
 def _texts(given: str | Iterable[str], name: str) -> tuple[str, ...]:

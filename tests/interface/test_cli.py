@@ -105,6 +105,9 @@ def test_run_status_report_and_analyze(cli, study, here):
     page.unlink()
     assert cli("report", "toy").out == ran.out
     assert titer.rebuild_report("runs/toy").report == page
+    for path in "runs/toy", "runs/toy/study.yaml":
+        assert "give --out runs" in cli("report", path, "--out", "other").err
+    assert "such as runs/toy/study.yaml" in cli("run", "runs/toy").err
     written = page.read_bytes()
     refused = cli("report", study, *sets("seeds=[7]"))
     assert (refused.status, page.read_bytes()) == (2, written)

@@ -75,6 +75,13 @@ def test_training_takes_the_same_path_as_a_studys_run(model, tmp_path):
     assert history.dose.iloc[-1] == pytest.approx(schedule.dose(9))
 
 
+def test_a_data_frame_is_a_dataset(model, tmp_path):
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Owl"}]
+    pd.DataFrame({"messages": [turns]}).to_parquet(tmp_path / "rows.parquet")
+    assert model.score(pd.read_parquet(tmp_path / "rows.parquet")).equals(model.score([turns]))
+    assert model.score(pd.DataFrame(ROWS)).equals(model.score(ROWS))
+
+
 def test_runs_of_unequal_length_in_one_batch_match_runs_alone(model, monkeypatch):
     jobs = [titer.Job(ROWS, {"batch": 4, "epochs": n, "seed": n, "rate": 0.01}) for n in (1, 2)]
 
@@ -121,6 +128,8 @@ def test_peft_gives_the_scores_of_a_saved_adapter(model, toy_model, tmp_path):
         (lambda model: model.train(ROWS, {"max_row_tokens": 5}), "row 1: .* over the limit"),
         (lambda model: model.sample("Hi", temperature=-1), "temperature"),
         (lambda model: model.sample([]), "questions"),
+        (lambda model: model.sample("Hi", "owl-lora"), "not a str: `load_adapter`"),
+        (lambda model: model.score(ROWS, model.train(ROWS)), "not a Trained"),
         (lambda model: model.load_adapter("nowhere"), "adapter_config.json"),
         (lambda model: titer.load_model(model.base.name, precision="int4"), "precision"),
     ],
