@@ -16,7 +16,7 @@ from titer.engine.specs import Family
 Norm = nn.Module | None
 MLP_FACTORS = "gate_up.A", "gate_up.B", "down.A", "down.B"
 # Up to this rank, the gradients of the MLP's factors fit in a kernel's registers.
-FUSED_RANK = 32
+FUSED_RANK = 16
 
 
 def normed(norm: Norm, x: Tensor) -> Tensor:
@@ -101,9 +101,8 @@ class Block:
         )
         x = self._mlp(x, edits)
         if "shift" in edits:
-            stream = (stream.unflatten(0, (batch.lanes, -1)) + edits["shift"][:, None]).flatten(
-                0, 1
-            )
+            by_lane = stream.unflatten(0, (batch.lanes, -1))
+            stream = (by_lane + edits["shift"][:, None]).flatten(0, 1)
         stream, x = _add_and_norm(stream, x, self.after_mlp, self.next_norm)
         return stream, reads(x) if reads else x
 
@@ -119,9 +118,8 @@ class Block:
             qkv, bias = qkv if bias is None else qkv + bias, None
             widths = tuple(dims.outputs(part) for part in JOINED["qkv"])
             qkv = _norm_queries_and_keys(qkv, widths, *self.head_norms)
-        return Rotate.apply(qkv, bias, rope, dims.heads + dims.kv_heads).unflatten(
-            1, (-1, dims.head)
-        )
+        rotated = Rotate.apply(qkv, bias, rope, dims.heads + dims.kv_heads)
+        return rotated.unflatten(1, (-1, dims.head))
 
     def _mlp(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
         gate_up, down = self.projections["gate_up"], self.projections["down"]

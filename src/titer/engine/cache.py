@@ -113,18 +113,13 @@ class Cache:
         self.lengths, self.fed[slots] = self.lengths + counts, tokens[paths, columns]
         graphed = len(paths) <= min(self.model.graphed_tokens, GRAPHED_TOKENS)
         if self.by_token and graphed and len(paths) <= BY_TOKEN:
-            padded = max(1 << (len(paths) - 1).bit_length(), 16)
-            owners, width, places = (
-                np.resize(self.adapters[paths], padded),
-                1,
-                np.arange(len(paths)),
-            )
+            owners = np.resize(self.adapters[paths], max(1 << (len(paths) - 1).bit_length(), 16))
+            width, places = 1, np.arange(len(paths))
         else:
             owners, width, places = _lay_out(self.adapters[paths], self.model.on_gpu, graphed)
         # Padding tokens are the first of a spare path.
-        inputs = np.repeat(
-            [[0], [0], [SCRATCH_SLOT], [len(self.table) - 1]], len(owners) * width, 1
-        )
+        padding = [[0], [0], [SCRATCH_SLOT], [len(self.table) - 1]]
+        inputs = np.repeat(padding, len(owners) * width, axis=1)
         inputs[:, places] = tokens[paths, columns], positions, slots, paths
         device = self.model.device
         given = upload(inputs, device), upload(owners, device)
@@ -154,6 +149,7 @@ class _Decoder:
         self.table[paths, positions] = slots.int()
         reading = CacheAttention(self.store, self.table, paths, positions)
         batch = Batch(tokens, positions, Caching(self.store, slots, reading), len(owners))
+        # On a GPU, only `by_token` makes lanes of one token.
         if len(owners) == len(tokens) and tokens.is_cuda:
             by_layer = owners[:, None].expand(-1, self.model.dims.layers)
             return self.model.hidden(batch, {**self.edits, OWNERS: by_layer})

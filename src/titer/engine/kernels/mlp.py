@@ -88,7 +88,8 @@ def _sum_stretches(parts, result, size, stride, PARTS: tl.constexpr, WIDTH: tl.c
     total = tl.zeros([8, 256], tl.float32)
     for start in tl.range(0, PARTS, 8, num_stages=4):
         total += load(parts, start + tl.arange(0, 8), PARTS, index, size, size)
-    tl.store(result + index // WIDTH * stride + index % WIDTH, tl.sum(total, 0), index < size)
+    row = (index // WIDTH).to(tl.int64)
+    tl.store(result + row * stride + index % WIDTH, tl.sum(total, 0), index < size)
 
 
 def _summed(parts: Tensor, result: Tensor) -> Tensor:
