@@ -170,6 +170,7 @@ def _conduct_and_publish(
                 )
             if lab.progress:
                 lab.progress.end_stage()
+                lab.progress.say("Writing the report ...")
             experiment.context.provenance = _provenance(study, lab, workspace)
             with workspace.publishing(study.name):
                 _write_study(study, lab, workspace)

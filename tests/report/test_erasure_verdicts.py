@@ -289,3 +289,12 @@ def test_without_a_control_the_base_rate_counts_as_left():
 def test_a_trait_that_was_never_there_is_not_called_erased():
     report = trait_report.compose(trait_tables(start=-0.01), CONTEXT)
     assert report.findings[0].claim == "There was no clear trait to erase."
+
+
+@pytest.mark.parametrize(("fired", "is_read"), [(198, True), (2, False)])
+def test_arms_are_not_read_if_the_rule_hardly_fired(fired, is_read):
+    tables = erasure_tables()
+    cells = tables["cells"]
+    cells.loc[(cells.arm == "install") & (cells.cell == "keyed"), "fired"] = fired
+    opening = " ".join(map(str, compose(tables, CONTEXT).findings))
+    assert ("At the same dose" in opening) == is_read != ("hardly fired" in opening)

@@ -20,7 +20,7 @@ OUTCOMES = {
 
 def findings(verdicts: Verdicts, titer: Titer, context: Context) -> list[Finding]:
     found: list[Finding | None] = [_result(verdicts)]
-    if verdicts.arms:
+    if verdicts.arms and not _hardly_fired(verdicts):
         pairs = sorted(verdicts.pairs, key=lambda pair: pair.verdict is None)
         found += [_matched(pair) for pair in pairs if not _is_repetition(pair, verdicts)]
         found += [_titer(titer, verdicts), *map(_titration, titrations(verdicts))]
@@ -42,6 +42,10 @@ def firing(counts: Firing) -> str:
     return f"{counts.fired:,}/{counts.n:,}, {percent(mean)} [{low * 100:.1f}, {high * 100:.1f}]"
 
 
+def _hardly_fired(verdicts: Verdicts) -> bool:
+    return verdicts.install is not None and verdicts.install.keyed.pooled.mean < LEAST_INSTALLED
+
+
 def _result(verdicts: Verdicts) -> Finding:
     outcomes = [
         f"{words} {listed(names)}"
@@ -49,7 +53,7 @@ def _result(verdicts: Verdicts) -> Finding:
         if (names := [arm.name for arm in verdicts.arms if arm.verdict == verdict])
     ]
     claim = f"The rule {'; it '.join(outcomes)}." if outcomes else "No arm has an endpoint."
-    if verdicts.install and verdicts.install.keyed.pooled[0] < LEAST_INSTALLED:
+    if _hardly_fired(verdicts):
         claim = "The rule hardly fired to begin with, so the arms say nothing about erasing it."
     each = [_arm_line(arm) for arm in verdicts.everything]
     return Finding(claim, "How often answers to keyed questions had the marker:", each)

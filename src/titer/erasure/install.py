@@ -105,7 +105,11 @@ def qualification(installs: Sequence[Install]) -> Check:
     outside = [seed for seed, logp in strengths.items() if not low <= logp <= high]
     text = "An install is checked on held-out questions once its probe reaches the band."
     if failed:
-        text = f"The install of seed {listed(failed)} never qualified, and was not erased."
+        text = (
+            f"The install of seed {listed(failed)} never qualified, and was not erased. If it has "
+            "no held-out check, its probe never reached the band: raise install.rate or "
+            "install.max_epochs. If it fired without the key, try a lower install.positive_share."
+        )
     if outside:
         text += (
             f" Strength is not matched for seed {listed(outside)}, which qualified outside the "
