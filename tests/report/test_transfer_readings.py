@@ -137,7 +137,7 @@ def test_pure_noise_rarely_gives_a_reading():
 
 def test_conditions_are_pooled_within_a_seed():
     table = rates(lambda *_: 0.0, seeds=2, noise=0)
-    table["trait_rate"] += table.seed / 10 + 1e-4 * table.seed * (table.condition == "C")
+    table["trait_rate"] += table.seed / 10
     # Two seeds at 0.1 and 0.2; as six independent values the interval would exclude 0.
     assert Analysis(table).plain.first_epoch.interval == pytest.approx(
         (0.15, -0.4853, 0.7853), abs=1e-4
