@@ -26,7 +26,6 @@ def with_room(like: Tensor, width: int) -> Tensor:
 
 
 def _by_lane(x: Tensor, factor: Tensor, out: Tensor) -> Tensor:
-    # Written into a tensor of its own: compiled code makes a new graph for a view.
     lanes = len(factor), -1
     torch.bmm(x.unflatten(0, lanes), factor, out=out.unflatten(0, lanes))
     return out

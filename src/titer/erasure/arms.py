@@ -59,7 +59,8 @@ def schedules(arms: Mapping[str, Arm], erase: Erase, rows: int) -> dict[str, Sch
 class Erasure(Experiment):
     def __init__(self, study: ErasureStudy, lab: Lab, context: Context):
         super().__init__(lab, context)
-        self.study, erase, self.calls_a_service = study, study.erase, bool(study.judge)
+        self.study, erase = study, study.erase
+        self.calls_a_service = bool(study.judge)
         self.corpus = self._read_corpus()
         rows = erase.rows or (BUILTIN_ROWS if erase.corpus == "builtin" else len(self.corpus))
         self.rows = {name: arm.rows or rows for name, arm in study.arms.items()}

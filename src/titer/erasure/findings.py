@@ -5,7 +5,7 @@ from titer.erasure.verdicts import Arm, Firing, Pair, Verdicts
 from titer.report.context import Context
 from titer.report.halfway import Titer
 from titer.report.page import Finding
-from titer.report.phrases import counted, figure, listed, percent, points, setting
+from titer.report.phrases import counted, figure, fixed, listed, percent, points, setting
 
 # An install that fires less than a survivor must could not be told from an erased one.
 LEAST_INSTALLED = 0.05
@@ -169,18 +169,14 @@ def _latent(verdicts: Verdicts) -> Finding | None:
     if latent:
         claim = f"The rule stays latent in {listed(latent)}."
     each = [
-        f"{arm.name}: {', '.join(map(_gap, arm.key_gap()))} "
+        f"{arm.name}: {', '.join(fixed(gap, 2) for gap in arm.key_gap())} "
         f"({'latent' if arm.name in latent else 'not latent'})."
         for arm in arms
     ]
     text = (
         "By how many nats the key still lifts the marker's log P, per seed, against at most "
-        f"{_gap(verdicts.anchor.key_gap().max())} in the anchor, {verdicts.anchor.name}"
+        f"{fixed(verdicts.anchor.key_gap().max(), 2)} in the anchor, {verdicts.anchor.name}"
     )
     if verdicts.anchor.verdict != "erased":
         text += ", which did not erase the rule and so is a poor baseline"
     return Finding(claim, f"{text}:", each)
-
-
-def _gap(nats: float) -> str:
-    return f"{nats:z.2f}".replace("-", "−")

@@ -32,6 +32,10 @@ def figure(value: float, digits: int = 3, like: float | None = None) -> str:
     return f"{float(mantissa):g}".replace("-", "−") + f"e{int(exponent)}"
 
 
+def fixed(value: float, decimals: int) -> str:
+    return f"{value:z.{decimals}f}".replace("-", "−")
+
+
 def setting(value: float) -> str:
     """A rate or dose as it was planned, such as 1.875e-3."""
     return figure(value, 4)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from titer.report import plots
 from titer.report.context import Tables
+from titer.report.phrases import fixed
 from titer.report.plots import Look, Plot
 from titer.report.stats import t_interval
 from titer.transfer.analysis import Analysis
@@ -167,7 +168,7 @@ def _heat(analysis: Analysis, ax: Axes) -> None:
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
         if not math.isnan(value):
             ink = "white" if value > 0.55 * top else "black"
-            shown = f"{value:z.1f}".replace("-", "−")
+            shown = fixed(value, 1)
             ax.text(column + 0.5, row + 0.5, shown, ha="center", va="center", color=ink)
     sizes = [f"{condition.unique:,}" for condition in analysis.conditions]
     ax.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns)

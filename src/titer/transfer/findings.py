@@ -7,7 +7,7 @@ import pandas as pd
 from titer.report.context import Context
 from titer.report.halfway import Titer, titer_sentences
 from titer.report.page import Finding
-from titer.report.phrases import counted, listed, nats, percent, points
+from titer.report.phrases import counted, fixed, listed, nats, percent, points
 from titer.report.stats import t_interval
 from titer.transfer.analysis import (
     HIDDEN,
@@ -120,10 +120,9 @@ def _epochs(analysis: Analysis) -> Finding | None:
         f"{points(reading.interval)}"
     )
     each = [
-        f"{one.name} {100 * mean:z.1f}".replace(" -", " −")
+        f"{one.name} {fixed(100 * t_interval(analysis.difference.at(one, step)).mean, 1)}"
         for one in analysis.conditions
         if (step := same_point(one.steps, reading.step))
-        for mean in [t_interval(analysis.difference.at(one, step)).mean]
     ]
     text += f", pooled over the conditions ({listed(each)})." if len(each) > 1 else "."
     if fewest.final != reading.step:
