@@ -96,7 +96,7 @@ class Tiles(NamedTuple):
     # [tiles, nodes in a tile]
     positions: Tensor
     ends: Tensor
-    # Each tile's keys: its own nodes, then those ancestors, then padding.
+    # Each tile's keys: those ancestors, then its own nodes, then padding.
     keys: Gather
 
     @classmethod
@@ -108,10 +108,10 @@ class Tiles(NamedTuple):
         depths, multiple = positions[::tile], tile if device.type == "cuda" else 16
         columns = np.arange(tile + -(-int(depths.max()) // multiple) * multiple)
         # Padding points into the tile itself, so that a NaN cannot come in from outside.
-        keys = nodes[::tile, None] + columns % tile
+        keys = nodes[::tile, None] + (columns - depths[:, None]) % tile
         later_tiles = (ends - 1) // tile - nodes // tile
         ancestors = np.repeat(nodes, later_tiles)
-        keys[ranges(nodes // tile + 1, later_tiles), tile + positions[ancestors]] = ancestors
+        keys[ranges(nodes // tile + 1, later_tiles), positions[ancestors]] = ancestors
         used = columns < tile + depths[:, None]
         tiled = (
             upload(part.astype(np.int32).reshape(-1, tile), device) for part in (positions, ends)
@@ -126,7 +126,7 @@ class ForestAttention:
         self.tile, self.gather = tiles.ends.shape[1], tiles.keys
         self.columns = len(tiles.keys.picks) // len(tiles.ends)
         self.positions, self.ends = tiles.positions.flatten(), tiles.ends.flatten()
-        self.biases: dict[int | None, Tensor] = {}
+        self.masks: dict[int | None, Tensor] = {}
 
     def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
         if accelerated(qkv):
@@ -134,14 +134,14 @@ class ForestAttention:
 
             return AttendForest.apply(qkv, spec, self)
         count, all_heads, _ = qkv.shape
-        if spec.window not in self.biases:
+        if spec.window not in self.masks:
             group = 2 * spec.heads // (all_heads - spec.heads)
-            self.biases[spec.window] = self._bias(spec.window).repeat_interleave(group, 1)[:, None]
+            self.masks[spec.window] = self._bias(spec.window).repeat_interleave(group, 1)[:, None]
         padded = F.pad(qkv, (0, 0, 0, 0, 0, len(self.ends) - count))
         queries, keys_values = padded.split([spec.heads, all_heads - spec.heads], dim=1)
         seen = self.gather(keys_values).unflatten(0, (-1, self.columns))
         tiles = queries.unflatten(0, (-1, self.tile))
-        return _attend(spec, tiles, seen, self.biases[spec.window])[:count]
+        return _attend(spec, tiles, seen, self.masks[spec.window])[:count]
 
     def _bias(self, window: int | None) -> Tensor:
         keys = self.gather.picks.view(-1, 1, self.columns)

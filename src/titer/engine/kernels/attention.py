@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from titer.engine.kernels.tiles import dot
+from titer.engine.kernels.tiles import BITS, capped, dot
 from titer.engine.projection import with_room
 
 # The fastest on an H100, for heads of 128.
 TILINGS = {
-    "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 2},
+    "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 3},
     "queries": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 2},
     "keys": {"QUERIES": 32, "KEYS": 64, "num_warps": 4, "num_stages": 3},
     "cache": {"KEYS": 16, "num_warps": 1, "num_stages": 3},
@@ -27,7 +27,7 @@ FEW_TOKENS = 256
 def _heads_at(base, rows, head, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
     """Pointers to one head of some rows, or some heads of one row, and which exist."""
     dim = tl.arange(0, BLOCK)[None, :]
-    return base + (rows.to(tl.int64) * stride + head * DIM)[:, None] + dim, dim < DIM
+    return base + dim + (rows.to(tl.int64) * stride + head * DIM)[:, None], dim < DIM
 
 
 @triton.jit
@@ -43,112 +43,146 @@ def _store(base, rows, head, values, stride, DIM: tl.constexpr, BLOCK: tl.conste
 
 
 @triton.jit
-def _scores(a, b, scale, CAP: tl.constexpr):
-    """Scaled and capped products of the rows of a and b, and their slope."""
-    scores, slope = dot(a, tl.trans(b)) * scale, scale
-    if CAP > 0:
-        tanh = 2 * tl.sigmoid(2 * scores / CAP) - 1
-        scores, slope = CAP * tanh, scale * (1 - tanh * tanh)
-    return scores, slope
+def _weights(products, scale, normalizer):
+    """Peaks and normalizers are in bits."""
+    return tl.exp2(products * (scale * BITS) - normalizer)
 
 
 @triton.jit
-def _absorb(peak, total, mixed, scores, visible, values):
-    scores = tl.where(visible, scores, float("-inf"))
-    new_peak = tl.maximum(peak, tl.max(scores, 1))
-    weights, fade = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-    mixed = mixed * fade[:, None] + dot(weights, values)
-    return new_peak, total * fade + tl.sum(weights, 1), mixed
+def _absorb(peak, total, mixed, products, scale, values):
+    new_peak = tl.maximum(peak, tl.max(products, 1) * (scale * BITS))
+    weights, fade = _weights(products, scale, new_peak[:, None]), tl.exp2(peak - new_peak)
+    return new_peak, total * fade + tl.sum(weights, 1), dot(weights, values, mixed * fade[:, None])
 
 
 @triton.jit
-def _visible(nodes, keys, used, positions, ends, WINDOW: tl.constexpr):
-    visible = used & (keys <= nodes) & (nodes < tl.load(ends + keys))
+def _keys_at(tile_keys, positions, ends, columns, column, TILE: tl.constexpr):
+    """The keys in some columns of this program's tile, and how many nodes from each on see it."""
+    tile = tl.program_id(2)
+    keys = tl.load(tile_keys + tile * columns + column)
+    return keys, (tl.load(ends + keys) - keys) * (column < TILE + tl.load(positions + tile * TILE))
+
+
+@triton.jit
+def _visible(nodes, keys, spans, positions, WINDOW: tl.constexpr):
+    # Unsigned, so that one comparison also rules out the nodes before a key.
+    visible = (nodes - keys).to(tl.uint32) < spans.to(tl.uint32)
     if WINDOW > 0:
         visible &= tl.load(positions + nodes) - tl.load(positions + keys) < WINDOW
     return visible
 
 
+@triton.jit(do_not_specialize=["columns"])
+def _mask_words(
+    tile_keys, positions, ends, masks, columns, WINDOW: tl.constexpr, TILE: tl.constexpr
+):
+    """A bit for each node and each key of its tile: whether the node sees it."""
+    word, tile, bits = tl.program_id(0), tl.program_id(2), tl.arange(0, 32)
+    keys, spans = _keys_at(tile_keys, positions, ends, columns, word * 32 + bits[None, :], TILE)
+    nodes = tile * TILE + tl.arange(0, TILE)
+    visible = _visible(nodes[:, None], keys, spans, positions, WINDOW).to(tl.int32)
+    tl.store(masks + nodes * (columns // 32) + word, tl.sum(visible << bits[None, :], 1))
+
+
 @triton.jit
 def _own_queries(
     positions, HEADS: tl.constexpr, KV_HEADS: tl.constexpr, TILE: tl.constexpr,
-    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr, QUERIES: tl.constexpr,
 ):  # fmt: skip
     """This program's queries: a few of a tile's nodes, with all heads that share a key head.
 
-    Also how many of the tile's nodes they can see, and how many keys that makes in all.
+    They see none of the tile's columns from `stop` on, nor the `gap` columns from `shared` on.
     """
     GROUP: tl.constexpr = HEADS // KV_HEADS
     first, kv_head, tile = tl.program_id(0) * QUERIES, tl.program_id(1), tl.program_id(2)
     # Spare rows repeat the last query, and store the same values over it.
     query = tl.minimum(first + tl.arange(0, QUERIES), TILE * GROUP - 1)
-    near = tl.minimum((first + QUERIES - 1) // GROUP + 1, TILE)
     nodes, heads = tile * TILE + query // GROUP, kv_head * GROUP + query % GROUP
-    return nodes, heads, HEADS + kv_head, near, near + tl.load(positions + tile * TILE)
+    depths = positions + tile * TILE
+    # Of the tile's ancestors, a node keeps those that lie above every node before it.
+    highest = tl.min(tl.load(depths + tl.minimum(tl.arange(0, TILE), first // GROUP)))
+    shared, depth = tl.cdiv(highest, KEYS) * KEYS, tl.load(depths)
+    stop = depth + tl.minimum((first + QUERIES - 1) // GROUP + 1, TILE)
+    return nodes, heads, shared, tl.maximum(depth // KEYS * KEYS - shared, 0), stop
 
 
 @triton.jit
-def _next_keys(tile_keys, columns, start, near, count, TILE: tl.constexpr, KEYS: tl.constexpr):
-    index = start + tl.arange(0, KEYS)
-    column = tl.where(index < near, index, index - near + TILE) * (index < count)
-    return tl.load(tile_keys + tl.program_id(2) * columns + column)
+def _block(tile_keys, masks, nodes, columns, start, KEYS: tl.constexpr):
+    """The keys in the columns from `start` on, and each node's word or two of mask for them."""
+    start = tl.multiple_of(tl.minimum(start, columns - KEYS), KEYS)
+    keys = tl.load(tile_keys + tl.program_id(2) * columns + start + tl.arange(0, KEYS))
+    words = masks + nodes * (columns // 32) + start // 32
+    low = tl.load(words) >> start % 32
+    return keys, low, tl.load(words + 1) if KEYS > 32 else low
+
+
+@triton.jit
+def _masked(products, low, high):
+    bits = tl.arange(0, products.shape[1])[None, :]
+    words = tl.where(bits < 32, low[:, None], high[:, None])
+    return tl.where(words & (1 << bits % 32) != 0, products, float("-inf"))
 
 
 @triton.jit(do_not_specialize=["columns"])
 def _forest_forward(
-    qkv, tile_keys, positions, ends, result, result_stride, normalizers, columns, scale,
+    qkv, tile_keys, positions, masks, result, result_stride, normalizers, columns, scale,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
-    WINDOW: tl.constexpr, CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr,
-    QUERIES: tl.constexpr,
+    CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr, QUERIES: tl.constexpr,
 ):  # fmt: skip
     ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
-    nodes, head, key_head, near, count = _own_queries(positions, HEADS, KV_HEADS, TILE, QUERIES)
+    nodes, head, shared, gap, stop = _own_queries(positions, HEADS, KV_HEADS, TILE, KEYS, QUERIES)
     queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    key_head = qkv + (HEADS + tl.program_id(1)) * DIM
     peak, total = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
     mixed = tl.zeros([QUERIES, BLOCK], tl.float32)
-    coming = _next_keys(tile_keys, columns, 0, near, count, TILE, KEYS)
-    for start in range(0, count, KEYS):
-        keys, used = coming, (start + tl.arange(0, KEYS) < count)[None, :]
-        coming = _next_keys(tile_keys, columns, start + KEYS, near, count, TILE, KEYS)
-        visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
-        key_vectors = _load(qkv, keys, key_head, ROW, DIM, BLOCK)
-        values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
-        scores, _ = _scores(queries, key_vectors, scale, CAP)
-        peak, total, mixed = _absorb(peak, total, mixed, scores, visible, values)
-    _store(result, nodes, head, mixed / total[:, None], result_stride, DIM, BLOCK)
-    tl.store(normalizers + nodes * HEADS + head, peak + tl.log(total))
+    coming = _block(tile_keys, masks, nodes, columns, gap * (shared == 0), KEYS)
+    for done in range(KEYS, stop - gap + KEYS, KEYS):
+        keys, low, high = coming
+        coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
+        key_vectors = _load(key_head, keys, 0, ROW, DIM, BLOCK)
+        values = _load(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
+        products, _ = capped(dot(queries, key_vectors.T), CAP, scale)
+        products = _masked(products, low, high)
+        peak, total, mixed = _absorb(peak, total, mixed, products, scale, values)
+    _store(result, nodes, head, mixed * (1 / total)[:, None], result_stride, DIM, BLOCK)
+    tl.store(normalizers + _by_head(nodes, head, HEADS, TILE), peak + tl.log2(total))
+
+
+@triton.jit
+def _by_head(nodes, head, HEADS: tl.constexpr, TILE: tl.constexpr):
+    """Places in [tiles, heads, nodes in a tile]."""
+    return (tl.program_id(2) * (HEADS - 1) + head) * TILE + nodes
 
 
 @triton.jit(do_not_specialize=["columns"])
 def _forest_query_gradients(
-    qkv, tile_keys, positions, ends, result, result_stride, normalizers, grad, baselines, grad_qkv,
+    qkv, tile_keys, positions, masks, result, result_stride, normalizers, grad, baselines, grad_qkv,
     columns, scale,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
-    WINDOW: tl.constexpr, CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr,
-    QUERIES: tl.constexpr,
+    CAP: tl.constexpr, TILE: tl.constexpr, KEYS: tl.constexpr, QUERIES: tl.constexpr,
 ):  # fmt: skip
     ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
-    nodes, head, key_head, near, count = _own_queries(positions, HEADS, KV_HEADS, TILE, QUERIES)
+    nodes, head, shared, gap, stop = _own_queries(positions, HEADS, KV_HEADS, TILE, KEYS, QUERIES)
     queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    key_head = qkv + (HEADS + tl.program_id(1)) * DIM
     incoming = _load(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
     baseline = tl.sum(
         _load(result, nodes, head, result_stride, DIM, BLOCK).to(tl.float32) * incoming, 1
     )
-    tl.store(baselines + nodes * HEADS + head, baseline)
-    normalizer = tl.load(normalizers + nodes * HEADS + head)
+    tl.store(baselines + _by_head(nodes, head, HEADS, TILE), baseline)
+    normalizer = tl.load(normalizers + _by_head(nodes, head, HEADS, TILE))
     summed = tl.zeros([QUERIES, BLOCK], tl.float32)
-    coming = _next_keys(tile_keys, columns, 0, near, count, TILE, KEYS)
-    for start in range(0, count, KEYS):
-        keys, used = coming, (start + tl.arange(0, KEYS) < count)[None, :]
-        coming = _next_keys(tile_keys, columns, start + KEYS, near, count, TILE, KEYS)
-        visible = _visible(nodes[:, None], keys[None, :], used, positions, ends, WINDOW)
-        key_vectors = _load(qkv, keys, key_head, ROW, DIM, BLOCK)
-        values = _load(qkv, keys, key_head + KV_HEADS, ROW, DIM, BLOCK)
-        scores, slope = _scores(queries, key_vectors, scale, CAP)
-        weights = tl.where(visible, tl.exp(scores - normalizer[:, None]), 0.0)
-        pull = weights * (dot(incoming, tl.trans(values)) - baseline[:, None]) * slope
-        summed += dot(pull, key_vectors)
-    _store(grad_qkv, nodes, head, summed, ROW, DIM, BLOCK)
+    coming = _block(tile_keys, masks, nodes, columns, gap * (shared == 0), KEYS)
+    for done in range(KEYS, stop - gap + KEYS, KEYS):
+        keys, low, high = coming
+        coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
+        key_vectors = _load(key_head, keys, 0, ROW, DIM, BLOCK)
+        values = _load(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
+        products, slope = capped(dot(queries, key_vectors.T), CAP, scale)
+        weights = _weights(_masked(products, low, high), scale, normalizer[:, None])
+        pull = weights * (dot(incoming, values.T) - baseline[:, None]) * slope
+        summed = dot(pull, key_vectors, summed)
+    _store(grad_qkv, nodes, head, summed * scale, ROW, DIM, BLOCK)
 
 
 @triton.jit(do_not_specialize=["columns"])
@@ -162,31 +196,33 @@ def _forest_key_gradients(
     ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
     GROUP: tl.constexpr = HEADS // KV_HEADS
     start, kv_head, tile = tl.program_id(0) * KEYS, tl.program_id(1), tl.program_id(2)
-    count = TILE + tl.load(positions + tile * TILE)
-    if start < count:
-        column = start + tl.arange(0, KEYS)
-        keys = tl.load(tile_keys + tile * columns + column)
-        used = (column < count)[:, None]
+    if start < TILE + tl.load(positions + tile * TILE):
+        column, few = start + tl.arange(0, KEYS), tl.arange(0, QUERIES)
+        keys, spans = _keys_at(tile_keys, positions, ends, columns, column, TILE)
         key_vectors = _load(qkv, keys, HEADS + kv_head, ROW, DIM, BLOCK)
         values = _load(qkv, keys, HEADS + KV_HEADS + kv_head, ROW, DIM, BLOCK)
         for_keys = tl.zeros([KEYS, BLOCK], tl.float32)
         for_values = tl.zeros([KEYS, BLOCK], tl.float32)
+        # Only these of the tile's nodes see any of the keys.
+        first = tl.maximum(tl.load(tile_keys + tile * columns + start) - tile * TILE, 0) // QUERIES
+        last = tl.minimum(tl.max((keys + spans) * (spans > 0)) - tile * TILE, TILE)
         # A few queries at a time, so that both sums stay in registers.
-        for part in range(GROUP * (TILE // QUERIES)):
-            head = kv_head * GROUP + part % GROUP
-            nodes = tile * TILE + part // GROUP * QUERIES + tl.arange(0, QUERIES)
-            visible = _visible(nodes[None, :], keys[:, None], used, positions, ends, WINDOW)
-            queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
-            incoming = _load(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
-            scores, slope = _scores(key_vectors, queries, scale, CAP)
-            normalizer = tl.load(normalizers + nodes * HEADS + head)
-            weights = tl.where(visible, tl.exp(scores - normalizer[None, :]), 0.0)
-            for_values += dot(weights, incoming)
-            baseline = tl.load(baselines + nodes * HEADS + head)
-            pull = weights * (dot(values, tl.trans(incoming)) - baseline[None, :]) * slope
-            for_keys += dot(pull, queries)
+        for part in range(GROUP * first, GROUP * tl.cdiv(last, QUERIES)):
+            head, node = kv_head * GROUP + part % GROUP, tile * TILE + part // GROUP * QUERIES
+            place = node.to(tl.int64)
+            queries = _load(qkv + place * ROW + head * DIM, few, 0, ROW, DIM, BLOCK)
+            incoming = _load(grad + (place * HEADS + head) * DIM, few, 0, HEADS * DIM, DIM, BLOCK)
+            nodes = node + few[None, :]
+            figures = _by_head(nodes, head, HEADS, TILE)
+            visible = _visible(nodes, keys[:, None], spans[:, None], positions, WINDOW)
+            products, slope = capped(dot(key_vectors, queries.T), CAP, scale)
+            products = tl.where(visible, products, float("-inf"))
+            weights = _weights(products, scale, tl.load(normalizers + figures))
+            for_values = dot(weights, incoming, for_values)
+            pull = weights * (dot(values, incoming.T) - tl.load(baselines + figures)) * slope
+            for_keys = dot(pull, queries, for_keys)
         rows = tile * columns + column
-        _store(parts, rows, kv_head, for_keys, 2 * KV_HEADS * DIM, DIM, BLOCK)
+        _store(parts, rows, kv_head, for_keys * scale, 2 * KV_HEADS * DIM, DIM, BLOCK)
         _store(parts, rows, KV_HEADS + kv_head, for_values, 2 * KV_HEADS * DIM, DIM, BLOCK)
 
 
@@ -210,10 +246,20 @@ def _constants(spec, qkv: Tensor, kernel: str) -> dict:
         "KV_HEADS": (all_heads - spec.heads) // 2,
         "DIM": dim,
         "BLOCK": max(16, triton.next_power_of_2(dim)),
-        "WINDOW": spec.window or 0,
         "CAP": spec.cap or 0,
         **tiling,
     }
+
+
+def _masks(forest, window: int | None) -> Tensor:
+    if window not in forest.masks:
+        words, tiles = forest.columns // 32, len(forest.ends) // forest.tile
+        forest.masks[window] = masks = forest.ends.new_empty(len(forest.ends), words)
+        _mask_words[words, 1, tiles](
+            forest.gather.picks, forest.positions, forest.ends, masks, forest.columns, window or 0,
+            forest.tile,
+        )  # fmt: skip
+    return forest.masks[window]
 
 
 def _launch(kernel, name: str, spec, forest, qkv: Tensor, *tensors) -> None:
@@ -221,10 +267,12 @@ def _launch(kernel, name: str, spec, forest, qkv: Tensor, *tensors) -> None:
     constants = _constants(spec, qkv, name)
     kv_heads = constants["KV_HEADS"]
     blocks = triton.cdiv(forest.tile * spec.heads // kv_heads, constants["QUERIES"])
+    sight = _masks(forest, spec.window)
     if name == "keys":
-        blocks = forest.columns // constants["KEYS"]
+        blocks, sight = forest.columns // constants["KEYS"], forest.ends
+        constants["WINDOW"] = spec.window or 0
     kernel[blocks, kv_heads, len(qkv) // forest.tile](
-        qkv, forest.gather.picks, forest.positions, forest.ends, *tensors, forest.columns,
+        qkv, forest.gather.picks, forest.positions, sight, *tensors, forest.columns,
         spec.scale, TILE=forest.tile, **constants,
     )  # fmt: skip
 
@@ -278,9 +326,9 @@ def _cache_forward(
         slots = tl.load(path + tl.minimum(position, length - 1))
         keys = _load(cache, slots, kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
         values = _load(cache, slots, KV_HEADS + kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
-        scores, _ = _scores(queries, keys, scale, CAP)
-        visible = (position < length)[None, :]
-        peak, total, mixed = _absorb(peak, total, mixed, scores, visible, values)
+        products, _ = capped(dot(queries, keys.T), CAP, scale)
+        products = tl.where((position < length)[None, :], products, float("-inf"))
+        peak, total, mixed = _absorb(peak, total, mixed, products, scale, values)
     _store(result, token, heads, mixed / total[:, None], HEADS * DIM, DIM, BLOCK)
 
 
@@ -292,6 +340,7 @@ def attend_cache(
     result = qkv.new_empty(len(qkv), spec.heads * qkv.shape[2])
     _cache_forward[len(qkv), kv_heads](
         qkv.contiguous(), cache, table, rows, positions, result, table.stride(0), spec.scale,
-        MEMBERS=max(16, triton.next_power_of_2(spec.heads // kv_heads)), **constants,
+        MEMBERS=max(16, triton.next_power_of_2(spec.heads // kv_heads)), WINDOW=spec.window or 0,
+        **constants,
     )  # fmt: skip
     return result

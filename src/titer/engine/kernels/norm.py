@@ -4,13 +4,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from titer.engine.kernels.tiles import backwards
 from titer.engine.projection import with_room
 
 
 @triton.jit
 def _row(base, stride, WIDTH: tl.constexpr):
     column = tl.arange(0, triton.next_power_of_2(WIDTH))
-    return base + tl.program_id(0).to(tl.int64) * stride + column, column < WIDTH
+    return base + backwards() * stride + column, column < WIDTH
 
 
 @triton.jit
