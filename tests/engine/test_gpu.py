@@ -9,7 +9,7 @@ import torch
 from oracles import distance, flat, plain_logp, random_adapter, random_rows, tiny, with_peft
 
 from titer.data.chat import Chat
-from titer.engine import projection, scorer, trainer
+from titer.engine import products, projection, scorer, trainer
 from titer.engine.adapters import unflatten
 from titer.engine.attention import AttentionSpec, CacheAttention
 from titer.engine.batch import pack
@@ -89,12 +89,12 @@ def test_the_cache_kernel_matches_plain_attention(monkeypatch, dtype, window, ca
 def test_the_forest_kernels_match_plain_attention(monkeypatch, window, cap, dim):
     torch.manual_seed(0)
     forests = [plant(random_rows(seed, 9, 300), 10**6)[0] for seed in (1, 2)]
-    batch = pack(forests, [forest.reads for forest in forests], torch.device("cuda")).batch()
-    qkv = torch.randn(len(batch.tokens), 36, dim, device="cuda").bfloat16().requires_grad_()
+    packed = pack(forests, [forest.reads for forest in forests], torch.device("cuda"))
+    qkv = torch.randn(packed.tokens.numel(), 36, dim, device="cuda").bfloat16().requires_grad_()
     incoming = torch.randn(len(qkv), 28 * dim, device="cuda").bfloat16()
 
     def attended():
-        mixed = batch.attention(AttentionSpec(0, 28, dim**-0.5, window, cap), qkv)
+        mixed = packed.batch().attention(AttentionSpec(0, 28, dim**-0.5, window, cap), qkv)
         return mixed, *torch.autograd.grad(mixed, qkv, incoming)[0].split([28, 4, 4], dim=1)
 
     ours = attended()
@@ -121,6 +121,73 @@ def test_one_adapter_folded_and_fused_matches_eager_mode(monkeypatch, dtype, ran
     monkeypatch.setenv("TITER_EAGER", "1")
     for own, rows in zip(ours, batches, strict=True):
         assert max(map(distance, own, by_part(rows))) < (1e-3 if dtype == torch.float32 else 6e-2)
+
+
+@pytest.fixture
+def hopper(monkeypatch):
+    """Every product counts as large."""
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("needs a Hopper GPU")
+    monkeypatch.setattr(projection, "FOLD_FROM_WIDTH", 0)
+    monkeypatch.setattr(products, "LARGE_TOKENS", 1)
+    monkeypatch.setattr(products, "LARGE_WIDTH", 1)
+
+
+# Under one wave of tiles, a wave and a bit, and several waves and bands. Every edge is ragged.
+@pytest.mark.parametrize("tokens", [70, 1300, 4390])
+def test_large_products_match_fp32(hopper, tokens):
+    from titer.engine.kernels.gated_product import gated_product, sloped_product
+
+    def among_nans(rows, columns):
+        held = torch.full((rows + 64, columns + 64), torch.nan, device="cuda").bfloat16()
+        return held[:rows, :columns].normal_(0, 0.3)
+
+    def check(ours, exact):
+        torch.testing.assert_close(ours.float(), exact, rtol=0.03, atol=0.05)
+
+    torch.manual_seed(0)
+    x, gate_up, down = among_nans(tokens, 200), among_nans(2 * 3536, 200).T, among_nans(200, 3536)
+    joined, grad = (x.float() @ gate_up.float()).requires_grad_(), x.float() @ down.float()
+    gate, up = joined.chunk(2, dim=1)
+    hidden = torch.nn.functional.silu(gate) * up
+    check(products.multiply(x, down), grad)
+    kept = {}
+    for keep in (None, "inputs", "slopes"):
+        ours, kept[keep] = gated_product(x, gate_up, keep)
+        check(ours, hidden)
+    check(kept["inputs"], joined)
+    check(sloped_product(x, down, kept["slopes"]), *torch.autograd.grad(hidden, joined, grad))
+
+
+@pytest.mark.parametrize(
+    ("shape", "jobs"),
+    [(Lora(), {None, "inputs"}), (Lora(rank=16, targets=("q", "v")), {None, "slopes", "backward"})],
+)
+def test_gated_products_are_as_close_to_fp32_as_plain_ones(hopper, monkeypatch, shape, jobs):
+    from titer.engine.kernels import gated_product
+
+    launched, launch = set(), gated_product._launch
+
+    def noted(job, *given, **named):
+        launched.add(job)
+        launch(job, *given, **named)
+
+    monkeypatch.setattr(gated_product, "_launch", noted)
+    rounded = tiny(hidden_size=192, intermediate_size=1296, head_dim=32).to("cuda", torch.bfloat16)
+    exact, model = Model(copy.deepcopy(rounded).float()), Model(rounded)
+    adapter, rows = random_adapter(model.dims, 1, shape, size=0.01), random_rows(1, 40, 200)
+
+    def results(model):
+        [found] = gradients(model, [adapter], [rows])
+        parts = unflatten(found.weights, shape, model.dims).values()
+        return Scorer(model, rows)([adapter])[0].logp, *parts
+
+    ours = results(model)
+    assert launched == jobs
+    assert all(distance(*both) == 0 for both in zip(ours, results(model), strict=True))
+    monkeypatch.setenv("TITER_EAGER", "1")
+    for own, plain, truth in zip(ours, results(model), results(exact), strict=True):
+        assert distance(own, truth) <= 1.25 * distance(plain, truth)
 
 
 @pytest.mark.parametrize(("rank", "inputs"), [(3, 1000), (192, 3584)])

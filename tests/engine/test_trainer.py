@@ -8,7 +8,9 @@ from oracles import distance, flat, plain_logp, random_adapter, random_rows, tin
 
 from titer.engine import projection, trainer
 from titer.engine.adapters import Adapter, unflatten
+from titer.engine.device import best_device
 from titer.engine.model import Model
+from titer.engine.pointwise import cross_entropy
 from titer.engine.rows import Rows
 from titer.engine.scorer import Scorer
 from titer.engine.specs import AdamW, Lora, Steering
@@ -28,9 +30,36 @@ def adapter(model):
 @pytest.mark.parametrize("pieces", [1, 2])
 def test_the_loss_is_a_mean_over_tokens_not_over_passes(model, adapter, monkeypatch, pieces):
     # Token 4 costs 4 and token 1 costs 1.
-    monkeypatch.setattr(trainer, "_token_losses", lambda x, targets, _: x[:, 0] * 0 + targets)
+    monkeypatch.setattr(trainer, "cross_entropy", lambda _, targets, shares, cap: targets * shares)
     rows = Rows.replies([[7, 8, 9, 10], [11]], [[4], [1, 1, 1]])
     assert float(gradients(model, [adapter], [rows], pieces)[0].loss) == 1.75
+
+
+@pytest.mark.parametrize(("width", "cap"), [(300, None), (40_003, None), (40_003, 30.0)])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 5e-3)])
+def test_the_loss_and_its_gradient_are_torchs(width, cap, dtype, error):
+    """By the kernel, where there is a GPU."""
+    torch.manual_seed(0)
+    with best_device():
+        logits, shares = (20 * torch.randn(9, width)).to(dtype), torch.rand(9)
+        targets = torch.tensor([0, width - 1, *range(7, 13), logits[8].argmax()])
+    exact = logits.double().requires_grad_()
+    capped = cap * torch.tanh(exact / cap) if cap else exact
+    expected = torch.nn.functional.cross_entropy(capped, targets, reduction="none") * shares
+    assert distance(cross_entropy(logits, targets, shares, cap), expected) < 1e-5
+    assert distance(logits, torch.autograd.grad(expected.sum(), exact)[0]) < error
+
+
+def test_long_lanes_of_a_wide_model_each_get_a_pass(monkeypatch):
+    monkeypatch.setattr("titer.engine.model.FOLD_FROM_WIDTH", 0)
+    monkeypatch.setattr("titer.engine.model.LARGE_TOKENS", 50)
+    model, lanes, one_pass = Model(tiny()), [], trainer._pass
+    monkeypatch.setattr(
+        trainer, "_pass", lambda *given: lanes.append(len(given[1])) or one_pass(*given)
+    )
+    batches = [Rows.replies([[7] * length], [[8]]) for length in (50, 50, 20, 20)]
+    gradients(model, [random_adapter(model.dims, 1)] * 4, batches)
+    assert lanes == [1, 1, 2]
 
 
 @pytest.mark.parametrize("budget", [70, 30, 1])

@@ -10,6 +10,7 @@ from titer.engine.attention import AttentionSpec
 from titer.engine.batch import Batch
 from titer.engine.device import accelerated, fused
 from titer.engine.pointwise import AddAndNorm, Rotate, SwiGLU
+from titer.engine.products import is_large
 from titer.engine.projection import projection
 from titer.engine.specs import Family
 
@@ -124,10 +125,13 @@ class Block:
     def _mlp(self, x: Tensor, edits: dict[str, Tensor]) -> Tensor:
         gate_up, down = self.projections["gate_up"], self.projections["down"]
         factors = [edits[name] for name in MLP_FACTORS if name in edits]
+        fusable = self.is_silu and down.bias is None and accelerated(x)
+        if fusable and not factors and is_large(x, gate_up.weight.T):
+            from titer.engine.kernels.mlp import FrozenMlp
+
+            return FrozenMlp.apply(x, gate_up.weight, down.weight)
         if (
-            self.is_silu
-            and down.bias is None
-            and accelerated(x)
+            fusable
             and len(factors) == len(MLP_FACTORS)
             and factors[0].shape[:2] == (1, 2 * factors[2].shape[1])
             and factors[2].shape[1] <= FUSED_RANK

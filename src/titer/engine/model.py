@@ -14,6 +14,9 @@ from titer.engine.adapters import Adapter, Dimensions, Edits, edits_of, stack
 from titer.engine.batch import Batch
 from titer.engine.block import Block, normed
 from titer.engine.graphs import Replayer
+from titer.engine.plain import capped
+from titer.engine.products import LARGE_TOKENS
+from titer.engine.projection import FOLD_FROM_WIDTH
 from titer.engine.specs import FAMILIES, Precision
 from titer.errors import InputError
 
@@ -49,6 +52,9 @@ class Model:
         per_layer = (10 * self.dims.hidden + (3 if self.on_gpu else 4) * self.dims.inner) * size
         fitting = memory // (per_layer * (self.dims.layers + 2))
         self.training_tokens = min(fitting, 2**16)
+        # A wide model's long lanes fill the device alone, and alone their adapters are folded.
+        wide = self.dims.hidden >= FOLD_FROM_WIDTH
+        self.shared_tokens = 2 * LARGE_TOKENS - 1 if wide else self.training_tokens
         # A graph keeps its own copy of a pass's memory.
         launch_bound = LAUNCH_BOUND // (self.dims.hidden * self.dims.inner)
         self.graphed_tokens = min(launch_bound, fitting // 3) if self.on_gpu else 0
@@ -135,7 +141,3 @@ class Model:
         cos, sin = self.rotary(in_fp32, positions[None], *([layer_type] if layer_type else []))
         half = self.dims.head // 2
         return cos[0, :, :half].contiguous(), sin[0, :, :half].contiguous()
-
-
-def capped(logits: Tensor, cap: float | None) -> Tensor:
-    return logits if cap is None else torch.tanh(logits / cap) * cap

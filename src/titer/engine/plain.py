@@ -54,3 +54,18 @@ def swiglu_gradient(joined: Tensor, grad: Tensor) -> Tensor:
     torch.mul(grad, up, out=for_gate)
     torch.ops.aten.silu_backward.grad_input(for_gate, gate, grad_input=for_gate)
     return result
+
+
+def capped(logits: Tensor, cap: float | None) -> Tensor:
+    return logits if cap is None else torch.tanh(logits / cap) * cap
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, shares: Tensor, cap: float | None) -> Tensor:
+    exact, targets, shares = capped(logits.float(), cap), targets[:, None], shares[:, None]
+    slope = None if cap is None else 1 - (exact / cap).square()
+    peak = exact.amax(1, keepdim=True)
+    behind = peak - exact.gather(1, targets)
+    total = exact.sub_(peak).exp_().sum(1, keepdim=True)
+    exact.mul_(shares / total).scatter_add_(1, targets, -shares)
+    logits.copy_(exact if slope is None else exact.mul_(slope))
+    return ((behind + total.log()) * shares)[:, 0]

@@ -18,6 +18,11 @@ def _code_for(tensor: Tensor) -> Any:
     return kernels
 
 
+def cross_entropy(logits: Tensor, targets: Tensor, shares: Tensor, cap: float | None) -> Tensor:
+    """Each token's loss times its share. `logits` is overwritten with the gradient of their sum."""
+    return _code_for(logits).cross_entropy(logits, targets, shares, cap)
+
+
 class AddAndNorm(torch.autograd.Function):
     """stream + added, and that under Llama's RMSNorm."""
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from titer.engine.device import fused
+from titer.engine.products import multiply
 
 # Room for one adapter, beside W and beside its input. It keeps their rows aligned.
 ROOM = 64
@@ -67,7 +68,7 @@ class Projection:
         return y + self.bias if biased and self.bias is not None else y
 
     def base(self, x: Tensor, backward: bool) -> Tensor:
-        return x @ (self.weight if backward else self.weight.T)
+        return multiply(x, self.weight if backward else self.weight.T)
 
     def place_for_narrow(self, x: Tensor, lanes: int, rank: int) -> Tensor:
         """Where `adapted` expects x's [tokens, rank] product with the adapter's first factor."""
@@ -76,8 +77,14 @@ class Projection:
     def narrowed(self, x: Tensor, down: Tensor) -> Tensor:
         return _by_lane(x, down.mT, self.place_for_narrow(x, *down.shape[:2]))
 
+    def folded(self, x: Tensor, up: Tensor, backward: bool) -> tuple[Tensor, Tensor] | None:
+        """Two matrices whose product is `adapted`'s result, where there are such."""
+        return None
+
     def adapted(self, x: Tensor, narrow: Tensor, up: Tensor, backward: bool) -> Tensor:
         """base(x) + narrow up."""
+        if operands := self.folded(x, up, backward):
+            return multiply(*operands)
         # The base product accumulates onto the update, which saves a pass over the output.
         update = _by_lane(narrow, up, x.new_empty(len(x), up.shape[2]))
         return update.addmm_(x, self.weight if backward else self.weight.T)
@@ -101,13 +108,13 @@ class Folded(Projection):
         widened = self._widened(x, lanes, rank)
         return super().place_for_narrow(x, lanes, rank) if widened is None else widened[:, -rank:]
 
-    def adapted(self, x: Tensor, narrow: Tensor, up: Tensor, backward: bool) -> Tensor:
+    def folded(self, x: Tensor, up: Tensor, backward: bool) -> tuple[Tensor, Tensor] | None:
         widened = self._widened(x, *up.shape[:2])
         if widened is None:
-            return super().adapted(x, narrow, up, backward)
+            return None
         held = (self.held if backward else self.held.T)[: widened.shape[1], :-ROOM]
         held[x.shape[1] :] = up[0]
-        return widened @ held
+        return widened, held
 
 
 @fused

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from titer.engine.adapters import Adapter, edits_of, stack
 from titer.engine.batch import Packed, fill_passes, pack
-from titer.engine.device import fused, upload
+from titer.engine.device import upload
 from titer.engine.forest import Forest, plant
-from titer.engine.model import Model, capped
+from titer.engine.model import Model
+from titer.engine.pointwise import cross_entropy
+from titer.engine.products import multiply
 from titer.engine.rows import Rows, offsets_of
 from titer.engine.specs import AdamW, Lora, Steering
 
@@ -103,7 +104,7 @@ def _gradients(
             for run in group
             for forest in plant(batches[run], model.training_tokens, pieces)
         ]
-        budget = model.training_tokens if pieces == 1 else 0
+        budget = min(model.training_tokens, model.shared_tokens) if pieces == 1 else 0
         for members in fill_passes([len(forest) for _, forest in lanes], budget):
             runs, forests = zip(*(lanes[member] for member in members), strict=True)
             shares = [1 / batches[run].loss.sum() for run in runs]
@@ -113,11 +114,6 @@ def _gradients(
                     loss, gradient = loss + totals[run].loss, gradient + totals[run].weights
                 totals[run] = Gradient(loss, gradient)
     return [totals[run] for run in range(len(adapters))]
-
-
-@fused
-def _token_losses(logits: Tensor, targets: Tensor, cap: float | None) -> Tensor:
-    return F.cross_entropy(capped(logits.float(), cap), targets, reduction="none")
 
 
 @torch.enable_grad()
@@ -156,9 +152,8 @@ def _descend(
     losses, hidden_gradients = [], []
     chunks = (tensor.split(model.logit_rows) for tensor in (hidden.detach(), targets, shares))
     for part, part_targets, part_shares in zip(*chunks, strict=True):
-        logits = (part @ model.head.T).requires_grad_()
-        loss = _token_losses(logits, part_targets.clone(), model.logit_cap)
-        hidden_gradients.append(torch.autograd.grad(loss, logits, part_shares)[0] @ model.head)
-        losses.append(loss.detach() * part_shares)
-    del logits, loss
+        logits = multiply(part, model.head.T)
+        losses.append(cross_entropy(logits, part_targets, part_shares, model.logit_cap))
+        hidden_gradients.append(multiply(logits, model.head))
+        del logits
     return torch.cat(losses), torch.autograd.grad(hidden, weights, torch.cat(hidden_gradients))[0]

@@ -7,13 +7,20 @@ from torch import Tensor
 
 
 @triton.jit
-def gated(gate, up):
-    return gate * tl.sigmoid(gate) * up
+def quick_sigmoid(x):
+    """By the hardware's tanh, whose error is far below bf16's rounding."""
+    half = 0.5 * x
+    tanh = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], x.dtype, True, 1)
+    return 0.5 + 0.5 * tanh
 
 
 @triton.jit
-def gated_gradients(gate, up, grad):
-    sigmoid = tl.sigmoid(gate)
+def gated(gate, up, sigmoid):
+    return gate * sigmoid * up
+
+
+@triton.jit
+def gated_gradients(gate, up, sigmoid, grad):
     return grad * up * sigmoid * (1 + gate * (1 - sigmoid)), grad * gate * sigmoid
 
 
@@ -27,11 +34,11 @@ def _swiglu(joined, other, result, WIDTH: tl.constexpr, BACKWARD: tl.constexpr):
     up = tl.load(joined + wide + WIDTH, inside).to(tl.float32)
     if BACKWARD:
         grad = tl.load(other + narrow, inside).to(tl.float32)
-        for_gate, for_up = gated_gradients(gate, up, grad)
+        for_gate, for_up = gated_gradients(gate, up, tl.sigmoid(gate), grad)
         tl.store(result + wide, for_gate, inside)
         tl.store(result + wide + WIDTH, for_up, inside)
     else:
-        tl.store(result + narrow, gated(gate, up), inside)
+        tl.store(result + narrow, gated(gate, up, tl.sigmoid(gate)), inside)
 
 
 def swiglu(joined: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A SwiGLU MLP under one adapter, whose products with the wide tensors are taken in passing.
+"""A SwiGLU MLP under no adapter or one, whose products with the wide tensors are taken in passing.
 
 Those tensors are five times as wide as the stream, and are read and written only by the base
 products and one kernel each way. Nothing is added atomically, so results repeat.
@@ -10,7 +10,9 @@ import triton.language as tl
 from torch import Tensor
 
 from titer.engine.kernels.activation import gated, gated_gradients
+from titer.engine.kernels.gated_product import gated_product, sloped_product
 from titer.engine.kernels.tiles import dot, load, store, up_to
+from titer.engine.products import is_large, multiply
 from titer.engine.projection import factor_gradient, with_room
 
 # The fastest on an H100. A program takes tiles of ROWS x COLUMNS, over one of several stretches.
@@ -37,9 +39,9 @@ def _mlp_forward(
     narrow = tl.zeros([ROWS, ranks.shape[0]], tl.float32)
     for start in tl.range(part * COLUMNS, WIDTH, tl.num_programs(0) * COLUMNS, num_stages=STAGES):
         columns = start + tl.arange(0, COLUMNS)
-        gate = load(joined, rows, tokens, columns, WIDTH, 2 * WIDTH)
-        up = load(joined + WIDTH, rows, tokens, columns, WIDTH, 2 * WIDTH)
-        result = _once(gated(gate.to(tl.float32), up.to(tl.float32)).to(gate.dtype))
+        gate = load(joined, rows, tokens, columns, WIDTH, 2 * WIDTH).to(tl.float32)
+        up = load(joined + WIDTH, rows, tokens, columns, WIDTH, 2 * WIDTH).to(tl.float32)
+        result = _once(gated(gate, up, tl.sigmoid(gate)).to(hidden.dtype.element_ty))
         store(hidden, rows, tokens, columns, WIDTH, hidden_stride, result)
         narrow = dot(result, load(down_a, ranks, RANK, columns, WIDTH, WIDTH).T, narrow)
     store(narrow_parts + part * tokens * RANK, rows, tokens, ranks, RANK, RANK, narrow)
@@ -64,9 +66,10 @@ def _mlp_backward(
         grad = load(grad_hidden, rows, tokens, columns, WIDTH, WIDTH)
         gate = load(joined, rows, tokens, columns, WIDTH, 2 * WIDTH).to(tl.float32)
         up = load(joined + WIDTH, rows, tokens, columns, WIDTH, 2 * WIDTH).to(tl.float32)
-        for_gate, for_up = gated_gradients(gate, up, grad.to(tl.float32))
+        sigmoid = tl.sigmoid(gate)
+        for_gate, for_up = gated_gradients(gate, up, sigmoid, grad.to(tl.float32))
         for_gate, for_up = _once(for_gate.to(grad.dtype)), _once(for_up.to(grad.dtype))
-        hidden = _once(gated(gate, up).to(grad.dtype))
+        hidden = _once(gated(gate, up, sigmoid).to(grad.dtype))
         store(grad_joined, rows, tokens, columns, WIDTH, joined_stride, for_gate)
         store(grad_joined + WIDTH, rows, tokens, columns, WIDTH, joined_stride, for_up)
         store(narrow_parts, rows, tokens, ranks, RANK, 2 * RANK, dot(for_gate, b_of_gate))
@@ -140,9 +143,14 @@ class AdaptedMlp(torch.autograd.Function):
     def forward(ctx, x: Tensor, up_a, up_b, down_a, down_b, gate_up, down) -> Tensor:
         ctx.projections = gate_up, down
         up_narrow = gate_up.narrowed(x, up_a)
-        joined = gate_up.adapted(x, up_narrow, up_b, backward=False)
-        hidden, down_narrow = _activate(joined, down_a[0], down)
-        if any(ctx.needs_input_grad):
+        keep, operands = any(ctx.needs_input_grad), gate_up.folded(x, up_b, backward=False)
+        if operands and is_large(*operands):
+            hidden, joined = gated_product(*operands, "inputs" if keep else None)
+            down_narrow = down.narrowed(hidden, down_a)
+        else:
+            joined = gate_up.adapted(x, up_narrow, up_b, backward=False)
+            hidden, down_narrow = _activate(joined, down_a[0], down)
+        if keep:
             # A copy, which lets `hidden` go.
             kept = x, up_narrow, joined, down_narrow.clone()
             ctx.save_for_backward(*kept, up_a, up_b, down_a, down_b)
@@ -164,3 +172,16 @@ class AdaptedMlp(torch.autograd.Function):
         grad_x = gate_up.adapted(grad_joined, grad_narrow, up_a, backward=True)
         grad_up_a = factor_gradient(grad_narrow, x, 1)
         return grad_x, grad_up_a, grad_up_b, grad_down_a, grad_down_b, None, None
+
+
+class FrozenMlp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+        hidden, slopes = gated_product(x, gate_up.T, "slopes" if ctx.needs_input_grad[0] else None)
+        ctx.save_for_backward(slopes, gate_up, down)
+        return multiply(hidden, down.T)
+
+    @staticmethod
+    def backward(ctx, grad: Tensor):
+        slopes, gate_up, down = ctx.saved_tensors
+        return multiply(sloped_product(grad, down, slopes), gate_up), None, None
