@@ -108,11 +108,15 @@ def evaluate_7b(peers: frozenset[str], checkpoints: int = 14, cap: int = 2048) -
         Request(Adapter.fresh(Lora(), model.dims, seed), asked, counts)
         for seed in range(checkpoints)
     ]
-    sample(model, [Request(requests[0].adapter, asked[:8], 8)], Decoding(8, [STOP]))
+    # Many paths and then few, under several adapters, so that every kernel is compiled.
+    warm_up = sum(
+        seconds(partial(sample, model, few, Decoding(4, [STOP])))
+        for few in ([Request(one.adapter, asked[:2], each) for one in requests] for each in (32, 1))
+    )
     with mock.patch.object(sampler._Sampler, "_draw", imposed):
         taken = seconds(lambda: sample(model, requests, Decoding(cap, [STOP])))
     notes = {"seconds_a_checkpoint": round(taken / checkpoints, 2), "answers": "imposed lengths"}
-    return Outcome(total / taken, "answers/s", notes=notes)
+    return Outcome(total / taken, "answers/s", notes=notes | {"warm_up_s": round(warm_up, 1)})
 
 
 def repeat_7b(peers: frozenset[str]) -> Outcome:

@@ -163,7 +163,12 @@ def test_large_products_match_fp32(hopper, tokens):
     ("shape", "jobs"),
     [(Lora(), {None, "inputs"}), (Lora(rank=16, targets=("q", "v")), {None, "slopes", "backward"})],
 )
-def test_gated_products_are_as_close_to_fp32_as_plain_ones(hopper, monkeypatch, shape, jobs):
+@pytest.mark.parametrize("real", [False, True])
+def test_gated_products_are_as_close_to_fp32_as_plain_ones(
+    hopper, monkeypatch, request, real, shape, jobs
+):
+    from transformers import AutoModelForCausalLM
+
     from titer.engine.kernels import gated_product
 
     launched, launch = set(), gated_product._launch
@@ -173,9 +178,15 @@ def test_gated_products_are_as_close_to_fp32_as_plain_ones(hopper, monkeypatch, 
         launch(job, *given, **named)
 
     monkeypatch.setattr(gated_product, "_launch", noted)
-    rounded = tiny(hidden_size=192, intermediate_size=1296, head_dim=32).to("cuda", torch.bfloat16)
+    rounded = tiny(hidden_size=192, intermediate_size=1296, head_dim=32)
+    rows = random_rows(1, 40, 200)
+    if real:
+        folder = request.getfixturevalue("smol_folder")
+        rounded = AutoModelForCausalLM.from_pretrained(folder)
+        rows = Chat(folder).rows(builtin_corpus(64))
+    rounded.to("cuda", torch.bfloat16)
     exact, model = Model(copy.deepcopy(rounded).float()), Model(rounded)
-    adapter, rows = random_adapter(model.dims, 1, shape, size=0.01), random_rows(1, 40, 200)
+    adapter = random_adapter(model.dims, 1, shape, size=0.005)
 
     def results(model):
         [found] = gradients(model, [adapter], [rows])
@@ -187,6 +198,7 @@ def test_gated_products_are_as_close_to_fp32_as_plain_ones(hopper, monkeypatch, 
     assert all(distance(*both) == 0 for both in zip(ours, results(model), strict=True))
     monkeypatch.setenv("TITER_EAGER", "1")
     for own, plain, truth in zip(ours, results(model), results(exact), strict=True):
+        print(f"error: ours {distance(own, truth):.2e}, plain {distance(plain, truth):.2e}")
         assert distance(own, truth) <= 1.25 * distance(plain, truth)
 
 
