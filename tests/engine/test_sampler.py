@@ -4,10 +4,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from oracles import plain_logp, random_adapter, tiny
 from scipy import stats
 
 from titer.engine import cache, repeats, sampler
+from titer.engine.attention import AttentionSpec, CacheAttention
 from titer.engine.draws import Constraint, draw, streams_of, uniforms
 from titer.engine.model import Model
 from titer.engine.rows import Rows
@@ -157,3 +160,20 @@ def test_greedy_answers_that_repeat_are_drafted_and_unchanged(family, memory, mo
     assert found.ended[::2].tolist() == [stop in reply for reply in expected]
     # Drafts were both kept and turned down.
     assert cap < np.concatenate(agreed).sum() < sum(drafted)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.integers(1, 70), st.integers(0, 40), st.sampled_from([None, 3, 30]))
+def test_tokens_that_share_keys_attend_as_each_would_alone(count, shared, window):
+    torch.manual_seed(count)
+    store, qkv = torch.randn(1, 500, 4, 8), torch.randn(count, 10, 8)
+    table = torch.randint(500, (count, shared + 5), dtype=torch.int32)
+    table[:, :shared] = table[0, :shared].clone()
+    positions = shared + torch.randint(5, (count,))
+    attention = CacheAttention(store, table, torch.arange(count), positions)
+    ours = attention(AttentionSpec(0, 6, 0.3, window, None), qkv)
+    for own, heads, path, position in zip(ours, qkv, table, positions, strict=True):
+        seen = store[0, path[: position + 1][-(window or 500) :]]
+        keys, values = seen.repeat_interleave(3, 1).chunk(2, 1)
+        weights = (0.3 * torch.einsum("hd,khd->hk", heads[:6], keys)).softmax(1)
+        torch.testing.assert_close(own, torch.einsum("hk,khd->hd", weights, values).flatten())

@@ -3,6 +3,7 @@
 `qkv` is [tokens, heads + 2 * kv_heads, dim]: queries, then keys, then values.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -184,15 +185,16 @@ class CacheAttention:
 
             return attend_cache(qkv, spec, cache, self.table, self.rows, self.positions)
         if spec.window not in self.plans:
-            self.plans[spec.window] = self._plan(spec.window)
+            self.plans[spec.window] = self._plan(spec.window, 2 * spec.heads // cache.shape[1])
         mixed = []
-        parts = qkv[:, None, : spec.heads].split(self.TOKENS_AT_ONCE)
+        parts = qkv[:, : spec.heads].split(self.TOKENS_AT_ONCE)
         for queries, (slots, bias) in zip(parts, self.plans[spec.window], strict=True):
-            seen = cache.index_select(0, slots).unflatten(0, (len(queries), -1))
-            mixed.append(_attend(spec, queries, seen, bias))
+            seen = cache.index_select(0, slots).unflatten(0, (len(bias), -1))
+            mixed.append(_attend(spec, queries.unflatten(0, (len(bias), -1)), seen, bias))
         return torch.cat(mixed)
 
-    def _plan(self, window: int | None) -> list[tuple[Tensor, Tensor]]:
+    def _plan(self, window: int | None, group: int) -> list[tuple[Tensor, Tensor]]:
+        """The slots and the bias of each few tokens. `group` heads share a key head."""
         plan = []
         for part in torch.stack([self.rows, self.positions]).split(self.TOKENS_AT_ONCE, dim=1):
             rows, positions = part
@@ -200,5 +202,23 @@ class CacheAttention:
             behind = positions[:, None] - columns
             visible = (behind >= 0) & (behind < (window or len(columns)))
             slots = self.table[rows[:, None], columns * visible]
-            plan.append((slots.flatten(), torch.where(visible, 0.0, -torch.inf)[:, None, None]))
+            slots, bias = _in_teams(slots, torch.where(visible, 0.0, -torch.inf))
+            plan.append((slots.flatten(), bias.repeat_interleave(group, 1)[:, None]))
         return plan
+
+
+def _in_teams(slots: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """[teams, keys] slots and [teams, members, keys] bias, from those of each token.
+
+    Tokens that share most of their keys, as samples of one prompt do, read those once as a team.
+    They have one adapter, so no NaN comes in from another.
+    """
+    common = int((slots == slots[0]).all(0).cumprod(0).sum())
+    size = math.gcd(len(slots), 8) if common > 0.7 * slots.shape[1] else 1
+    slots, bias = slots.unflatten(0, (-1, size)), bias.unflatten(0, (-1, size))
+    is_own = torch.eye(size, dtype=torch.bool, device=slots.device)[:, :, None]
+    own_bias = torch.where(is_own, bias[:, :, None, common:], -torch.inf).flatten(2)
+    return (
+        torch.cat([slots[:, 0, :common], slots[:, :, common:].flatten(1)], 1),
+        torch.cat([bias[:, :, :common], own_bias], 2),
+    )

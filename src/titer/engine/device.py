@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from titer.engine.specs import Precision
 
@@ -98,3 +99,15 @@ def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return compiled()(*arguments)
 
     return call  # type: ignore[return-value]
+
+
+def rowwise(function: Callable[[Tensor], Result]) -> Callable[[Tensor], Result]:
+    """`fused`, for long rows. A CPU takes a few at a time, and what it makes stays in its cache."""
+    on_gpu = fused(function)
+
+    def call(rows: Tensor) -> Result:
+        if rows.is_cuda:
+            return on_gpu(rows)
+        return tree_map(lambda *parts: torch.cat(parts), *map(function, rows.split(8)))
+
+    return call

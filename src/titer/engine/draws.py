@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from titer.engine.device import fused
+from titer.engine.device import rowwise
 
 BLOCK = 256
 
@@ -50,7 +50,7 @@ def uniforms(streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (bits >> np.uint64(11)) * 2.0**-53
 
 
-@fused
+@rowwise
 def _block_normalizers(logits: Tensor) -> Tensor:
     return logits.unflatten(1, (-1, BLOCK)).logsumexp(2)
 

@@ -15,7 +15,7 @@ from titer.engine.batch import Batch
 from titer.engine.block import Block, normed
 from titer.engine.graphs import Replayer
 from titer.engine.plain import capped
-from titer.engine.products import LARGE_TOKENS
+from titer.engine.products import LARGE_TOKENS, multiply
 from titer.engine.projection import FOLD_FROM_WIDTH
 from titer.engine.specs import FAMILIES, Precision
 from titer.errors import InputError
@@ -61,7 +61,7 @@ class Model:
         self.replay = Replayer()
         self.inference_tokens = min(memory // (16 * per_layer), 2**16) if self.on_gpu else 1024
         self.adapter_bytes = memory // 16
-        logits = min(memory // 96, 2**29) if self.on_gpu else 2**24
+        logits = min(memory // 96, 2**29) if self.on_gpu else 3 * 2**23
         self.logit_rows = max(logits // len(self.head), 8)
 
     @classmethod
@@ -128,7 +128,7 @@ class Model:
         head = self.head if self.on_gpu else self._head_in_fp32
         head = head if vocabulary is None else head[vocabulary]
         if head.dtype == torch.float32:
-            return capped(hidden.float() @ head.T, self.logit_cap)
+            return capped(multiply(hidden.float(), head.T), self.logit_cap)
         return capped(torch.mm(hidden, head.T, out_dtype=torch.float32), self.logit_cap)
 
     @cached_property

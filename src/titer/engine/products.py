@@ -1,19 +1,19 @@
-"""Large bf16 products on a Hopper GPU.
-
-Such a card is held back by its power limit, so what counts is tiles that move few bytes.
-"""
+"""Matrix products, cut up where the matrix library is faster on the pieces."""
 
 import torch
 from torch import Tensor
 
 from titer.engine.device import accelerated
 
-# The tile that does the most for the bytes it reads.
+# A Hopper GPU is held back by its power limit. This tile does the most for the bytes it reads.
 TILE_ROWS, TILE_COLUMNS = 128, 256
 LARGE_TOKENS, LARGE_WIDTH = 4096, 2048
+# The widths of a weight's blocks on a CPU.
+NARROWEST, WIDEST = 256, 768
 
 
 def is_large(x: Tensor, weight: Tensor) -> bool:
+    """Whether x @ weight is many waves of tiles, in bf16 on a Hopper GPU."""
     return (
         len(x) >= LARGE_TOKENS
         and min(weight.shape) >= LARGE_WIDTH
@@ -39,11 +39,35 @@ def rows_in_whole_waves(rows: int, width: int, at_once: int) -> int:
     return whole if whole and waves < 16 and 0 < last_wave <= 0.6 else rows
 
 
+def block_count(weight: Tensor) -> int:
+    """How many blocks of columns to cut it into. MKL is faster when each thread has its own."""
+    if weight.is_cuda or weight.dtype != torch.float32 or not torch.backends.mkl.is_available():
+        return 1
+    count, width = torch.get_num_threads(), weight.shape[1]
+    while width > count * WIDEST and width % (2 * count) == 0:
+        count *= 2
+    return count if width % count == 0 and width >= count * NARROWEST else 1
+
+
+def sum_by_blocks(count: int, *pairs: tuple[Tensor, Tensor]) -> Tensor:
+    """The sum of x @ weight over the pairs, with each weight cut into `count` blocks."""
+    first, *others = (
+        (x.expand(count, -1, -1), weight.unflatten(1, (count, -1)).transpose(0, 1))
+        for x, weight in pairs
+    )
+    total = torch.bmm(*first)
+    for operands in others:
+        total.baddbmm_(*operands)
+    return total.transpose(0, 1).flatten(1)
+
+
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight. cuBLAS would take costlier tiles to fill a thin last wave, so that goes apart."""
+    if (count := block_count(weight)) > 1:
+        return sum_by_blocks(count, (x, weight))
     if not is_large(x, weight):
         return x @ weight
     result = x.new_empty(len(x), weight.shape[1])
+    # cuBLAS would take costlier tiles to fill a thin last wave, so that goes apart.
     whole = rows_in_whole_waves(len(x), weight.shape[1], processors(x))
     for rows, out in zip(x.split(whole), result.split(whole), strict=True):
         torch.mm(rows, weight, out=out)

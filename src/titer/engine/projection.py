@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from titer.engine.device import fused
-from titer.engine.products import multiply
+from titer.engine.products import block_count, multiply, sum_by_blocks
 
 # Room for one adapter, beside W and beside its input. It keeps their rows aligned.
 ROOM = 64
@@ -85,9 +85,12 @@ class Projection:
         """base(x) + narrow up."""
         if operands := self.folded(x, up, backward):
             return multiply(*operands)
+        weight = self.weight if backward else self.weight.T
+        if len(up) == 1 and (count := block_count(weight)) > 1:
+            return sum_by_blocks(count, (narrow, up[0]), (x, weight))
         # The base product accumulates onto the update, which saves a pass over the output.
         update = _by_lane(narrow, up, x.new_empty(len(x), up.shape[2]))
-        return update.addmm_(x, self.weight if backward else self.weight.T)
+        return update.addmm_(x, weight)
 
 
 class Folded(Projection):

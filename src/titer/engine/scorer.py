@@ -9,7 +9,7 @@ from torch import Tensor
 
 from titer.engine.adapters import Adapter, Edits
 from titer.engine.batch import Packed, pack
-from titer.engine.device import fused, upload
+from titer.engine.device import rowwise, upload
 from titer.engine.forest import plant
 from titer.engine.model import Model
 from titer.engine.rows import Rows, offsets_of
@@ -39,7 +39,7 @@ class Scores:
         return np.logical_and.reduceat(self.logit >= self.top_logit, self.starts)
 
 
-@fused
+@rowwise
 def _normalizer_and_top(logits: Tensor) -> tuple[Tensor, Tensor]:
     return logits.logsumexp(1), logits.amax(1)
 
