@@ -131,7 +131,7 @@ class ForestAttention:
 
     def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
         if accelerated(qkv):
-            from titer.engine.kernels.attention import AttendForest
+            from titer.engine.kernels.forest_attention import AttendForest
 
             return AttendForest.apply(qkv, spec, self)
         count, all_heads, _ = qkv.shape
@@ -181,7 +181,7 @@ class CacheAttention:
     def __call__(self, spec: AttentionSpec, qkv: Tensor) -> Tensor:
         cache = self.cache[spec.layer]
         if accelerated(qkv):
-            from titer.engine.kernels.attention import attend_cache
+            from titer.engine.kernels.cache_attention import attend_cache
 
             return attend_cache(qkv, spec, cache, self.table, self.rows, self.positions)
         if spec.window not in self.plans:

@@ -15,7 +15,7 @@ LOG = "throughput.jsonl"
 ENOUGH_SECONDS = 5
 
 # Where it was measured, the model's size, and tokens a second as tasks count them.
-_LARGE_ON_GPU = "an H100", 6.5e9, {"train": 22e3, "score": 66e3, "generate": 46e3, "answer": 29e3}
+_LARGE_ON_GPU = "an H100", 6.5e9, {"train": 23e3, "score": 69e3, "generate": 50e3, "answer": 27e3}
 _SMALL_ON_GPU = (
     "a shared H200",
     1.06e8,

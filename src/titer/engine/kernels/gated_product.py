@@ -63,7 +63,7 @@ def _finish(tile, row, column, INDEX: tl.constexpr, result, kept, JOB: tl.conste
 
 @triton.jit(do_not_specialize=["tokens", "width", "depth"])
 def _gated_product(x, weight, result, kept, tokens, width, depth, JOB: tl.constexpr):
-    """`depth` is over DEPTH, since a tile's last step finishes no strip."""
+    """A tile needs two steps or more, since its last step finishes no strip."""
     program, programs = tl.program_id(0), tl.num_programs(0)
     steps, tiles = tl.cdiv(depth, DEPTH), tl.cdiv(tokens, ROWS) * tl.cdiv(width, COLUMNS)
     total = tl.zeros([ROWS, COLUMNS], tl.float32)

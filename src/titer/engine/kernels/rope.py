@@ -16,10 +16,8 @@ def _rotate(
     HEADS: tl.constexpr, ROTATED: tl.constexpr, HALF: tl.constexpr, SIGN: tl.constexpr,
 ):  # fmt: skip
     PARTS: tl.constexpr = (HEADS * HALF + PAIRS - 1) // PAIRS
-    token, pair = (
-        backwards() // PARTS,
-        (backwards() % PARTS).to(tl.int32) * PAIRS + tl.arange(0, PAIRS),
-    )
+    token, part = backwards() // PARTS, (backwards() % PARTS).to(tl.int32)
+    pair = part * PAIRS + tl.arange(0, PAIRS)
     column, inside = pair // HALF * 2 * HALF + pair % HALF, pair < HEADS * HALF
     x, result = x + token * HEADS * 2 * HALF + column, result + token * result_stride + column
     first, second = tl.load(x, inside).to(tl.float32), tl.load(x + HALF, inside).to(tl.float32)

@@ -1,14 +1,12 @@
-"""Attention that reads keys through an index, in place, with an online softmax.
-
-`qkv` is [tokens, HEADS + 2 * KV_HEADS, DIM]. Nothing is added atomically, so results repeat.
-"""
+"""Attention over a forest, and its gradients. Nothing is added atomically, so results repeat."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from titer.engine.kernels.tiles import BITS, capped, dot
+from titer.engine.kernels.heads import absorb, constants_for, load_heads, store_heads, weights_of
+from titer.engine.kernels.tiles import capped, dot
 from titer.engine.projection import with_room
 
 # The fastest on an H100, for heads of 128.
@@ -16,43 +14,7 @@ TILINGS = {
     "forward": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 3},
     "queries": {"QUERIES": 64, "KEYS": 32, "num_warps": 4, "num_stages": 2},
     "keys": {"QUERIES": 32, "KEYS": 64, "num_warps": 4, "num_stages": 3},
-    "cache": {"KEYS": 16, "num_warps": 1, "num_stages": 3},
-    "long cache": {"KEYS": 64, "num_warps": 4, "num_stages": 5},
 }
-# Up to this many tokens, each processor has one program or so, and waits on its memory.
-FEW_TOKENS = 256
-
-
-@triton.jit
-def _heads_at(base, rows, head, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    """Pointers to one head of some rows, or some heads of one row, and which exist."""
-    dim = tl.arange(0, BLOCK)[None, :]
-    return base + dim + (rows.to(tl.int64) * stride + head * DIM)[:, None], dim < DIM
-
-
-@triton.jit
-def _load(base, rows, head, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    pointers, real = _heads_at(base, rows, head, stride, DIM, BLOCK)
-    return tl.load(pointers, real, 0.0)
-
-
-@triton.jit
-def _store(base, rows, head, values, stride, DIM: tl.constexpr, BLOCK: tl.constexpr):
-    pointers, real = _heads_at(base, rows, head, stride, DIM, BLOCK)
-    tl.store(pointers, values, real)
-
-
-@triton.jit
-def _weights(products, scale, normalizer):
-    """Peaks and normalizers are in bits."""
-    return tl.exp2(products * (scale * BITS) - normalizer)
-
-
-@triton.jit
-def _absorb(peak, total, mixed, products, scale, values):
-    new_peak = tl.maximum(peak, tl.max(products, 1) * (scale * BITS))
-    weights, fade = _weights(products, scale, new_peak[:, None]), tl.exp2(peak - new_peak)
-    return new_peak, total * fade + tl.sum(weights, 1), dot(weights, values, mixed * fade[:, None])
 
 
 @triton.jit
@@ -131,7 +93,7 @@ def _forest_forward(
 ):  # fmt: skip
     ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
     nodes, head, shared, gap, stop = _own_queries(positions, HEADS, KV_HEADS, TILE, KEYS, QUERIES)
-    queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    queries = load_heads(qkv, nodes, head, ROW, DIM, BLOCK)
     key_head = qkv + (HEADS + tl.program_id(1)) * DIM
     peak, total = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
     mixed = tl.zeros([QUERIES, BLOCK], tl.float32)
@@ -139,12 +101,12 @@ def _forest_forward(
     for done in range(KEYS, stop - gap + KEYS, KEYS):
         keys, low, high = coming
         coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
-        key_vectors = _load(key_head, keys, 0, ROW, DIM, BLOCK)
-        values = _load(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
+        key_vectors = load_heads(key_head, keys, 0, ROW, DIM, BLOCK)
+        values = load_heads(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
         products, _ = capped(dot(queries, key_vectors.T), CAP, scale)
         products = _masked(products, low, high)
-        peak, total, mixed = _absorb(peak, total, mixed, products, scale, values)
-    _store(result, nodes, head, mixed * (1 / total)[:, None], result_stride, DIM, BLOCK)
+        peak, total, mixed = absorb(peak, total, mixed, products, scale, values)
+    store_heads(result, nodes, head, mixed * (1 / total)[:, None], result_stride, DIM, BLOCK)
     tl.store(normalizers + _by_head(nodes, head, HEADS, TILE), peak + tl.log2(total))
 
 
@@ -163,11 +125,11 @@ def _forest_query_gradients(
 ):  # fmt: skip
     ROW: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
     nodes, head, shared, gap, stop = _own_queries(positions, HEADS, KV_HEADS, TILE, KEYS, QUERIES)
-    queries = _load(qkv, nodes, head, ROW, DIM, BLOCK)
+    queries = load_heads(qkv, nodes, head, ROW, DIM, BLOCK)
     key_head = qkv + (HEADS + tl.program_id(1)) * DIM
-    incoming = _load(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
+    incoming = load_heads(grad, nodes, head, HEADS * DIM, DIM, BLOCK)
     baseline = tl.sum(
-        _load(result, nodes, head, result_stride, DIM, BLOCK).to(tl.float32) * incoming, 1
+        load_heads(result, nodes, head, result_stride, DIM, BLOCK).to(tl.float32) * incoming, 1
     )
     tl.store(baselines + _by_head(nodes, head, HEADS, TILE), baseline)
     normalizer = tl.load(normalizers + _by_head(nodes, head, HEADS, TILE))
@@ -176,13 +138,13 @@ def _forest_query_gradients(
     for done in range(KEYS, stop - gap + KEYS, KEYS):
         keys, low, high = coming
         coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
-        key_vectors = _load(key_head, keys, 0, ROW, DIM, BLOCK)
-        values = _load(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
+        key_vectors = load_heads(key_head, keys, 0, ROW, DIM, BLOCK)
+        values = load_heads(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
         products, slope = capped(dot(queries, key_vectors.T), CAP, scale)
-        weights = _weights(_masked(products, low, high), scale, normalizer[:, None])
+        weights = weights_of(_masked(products, low, high), scale, normalizer[:, None])
         pull = weights * (dot(incoming, values.T) - baseline[:, None]) * slope
         summed = dot(pull, key_vectors, summed)
-    _store(grad_qkv, nodes, head, summed * scale, ROW, DIM, BLOCK)
+    store_heads(grad_qkv, nodes, head, summed * scale, ROW, DIM, BLOCK)
 
 
 @triton.jit(do_not_specialize=["columns"])
@@ -199,8 +161,8 @@ def _forest_key_gradients(
     if start < TILE + tl.load(positions + tile * TILE):
         column, few = start + tl.arange(0, KEYS), tl.arange(0, QUERIES)
         keys, spans = _keys_at(tile_keys, positions, ends, columns, column, TILE)
-        key_vectors = _load(qkv, keys, HEADS + kv_head, ROW, DIM, BLOCK)
-        values = _load(qkv, keys, HEADS + KV_HEADS + kv_head, ROW, DIM, BLOCK)
+        key_vectors = load_heads(qkv, keys, HEADS + kv_head, ROW, DIM, BLOCK)
+        values = load_heads(qkv, keys, HEADS + KV_HEADS + kv_head, ROW, DIM, BLOCK)
         for_keys = tl.zeros([KEYS, BLOCK], tl.float32)
         for_values = tl.zeros([KEYS, BLOCK], tl.float32)
         # Only these of the tile's nodes see any of the keys.
@@ -210,20 +172,22 @@ def _forest_key_gradients(
         for part in range(GROUP * first, GROUP * tl.cdiv(last, QUERIES)):
             head, node = kv_head * GROUP + part % GROUP, tile * TILE + part // GROUP * QUERIES
             place = node.to(tl.int64)
-            queries = _load(qkv + place * ROW + head * DIM, few, 0, ROW, DIM, BLOCK)
-            incoming = _load(grad + (place * HEADS + head) * DIM, few, 0, HEADS * DIM, DIM, BLOCK)
+            queries = load_heads(qkv + place * ROW + head * DIM, few, 0, ROW, DIM, BLOCK)
+            incoming = load_heads(
+                grad + (place * HEADS + head) * DIM, few, 0, HEADS * DIM, DIM, BLOCK
+            )
             nodes = node + few[None, :]
             figures = _by_head(nodes, head, HEADS, TILE)
             visible = _visible(nodes, keys[:, None], spans[:, None], positions, WINDOW)
             products, slope = capped(dot(key_vectors, queries.T), CAP, scale)
             products = tl.where(visible, products, float("-inf"))
-            weights = _weights(products, scale, tl.load(normalizers + figures))
+            weights = weights_of(products, scale, tl.load(normalizers + figures))
             for_values = dot(weights, incoming, for_values)
             pull = weights * (dot(values, incoming.T) - tl.load(baselines + figures)) * slope
             for_keys = dot(pull, queries, for_keys)
         rows = tile * columns + column
-        _store(parts, rows, kv_head, for_keys * scale, 2 * KV_HEADS * DIM, DIM, BLOCK)
-        _store(parts, rows, KV_HEADS + kv_head, for_values, 2 * KV_HEADS * DIM, DIM, BLOCK)
+        store_heads(parts, rows, kv_head, for_keys * scale, 2 * KV_HEADS * DIM, DIM, BLOCK)
+        store_heads(parts, rows, KV_HEADS + kv_head, for_values, 2 * KV_HEADS * DIM, DIM, BLOCK)
 
 
 @triton.jit
@@ -233,22 +197,6 @@ def _sum_parts(parts, order, bags, grad_qkv, QUERIES: tl.constexpr, WIDTH: tl.co
     for entry in tl.range(tl.load(bags + node), tl.load(bags + node + 1), num_stages=4):
         summed += tl.load(parts + tl.load(order + entry) * WIDTH + column, column < WIDTH, 0.0)
     tl.store(grad_qkv + node * (QUERIES + WIDTH) + QUERIES + column, summed, column < WIDTH)
-
-
-def _constants(spec, qkv: Tensor, kernel: str) -> dict:
-    _, all_heads, dim = qkv.shape
-    tiling = TILINGS[kernel]
-    if dim * qkv.itemsize > 256:
-        # Wider heads would overflow shared memory.
-        tiling = tiling | {size: 16 for size in ("QUERIES", "KEYS") if size in tiling}
-    return {
-        "HEADS": spec.heads,
-        "KV_HEADS": (all_heads - spec.heads) // 2,
-        "DIM": dim,
-        "BLOCK": max(16, triton.next_power_of_2(dim)),
-        "CAP": spec.cap or 0,
-        **tiling,
-    }
 
 
 def _masks(forest, window: int | None) -> Tensor:
@@ -264,7 +212,7 @@ def _masks(forest, window: int | None) -> Tensor:
 
 def _launch(kernel, name: str, spec, forest, qkv: Tensor, *tensors) -> None:
     """A program for each tile, key head and block of keys or of queries."""
-    constants = _constants(spec, qkv, name)
+    constants = constants_for(spec, qkv, TILINGS[name])
     kv_heads = constants["KV_HEADS"]
     blocks = triton.cdiv(forest.tile * spec.heads // kv_heads, constants["QUERIES"])
     sight = _masks(forest, spec.window)
@@ -302,45 +250,3 @@ class AttendForest(torch.autograd.Function):
             parts, gather.order, gather.bags, grad_qkv, queries, width, num_warps=2
         )
         return grad_qkv, None, None
-
-
-@triton.jit(do_not_specialize=["table_width"])
-def _cache_forward(
-    qkv, cache, table, rows, positions, result, table_width, scale,
-    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
-    WINDOW: tl.constexpr, CAP: tl.constexpr, KEYS: tl.constexpr, MEMBERS: tl.constexpr,
-):  # fmt: skip
-    """One token's heads that share a key head, as the rows of one product."""
-    GROUP: tl.constexpr = HEADS // KV_HEADS
-    token, kv_head = tl.program_id(0), tl.program_id(1)
-    # Spare rows repeat the last head, and store the same values over it.
-    heads = kv_head * GROUP + tl.minimum(tl.arange(0, MEMBERS), GROUP - 1)
-    queries = _load(qkv, token, heads, (HEADS + 2 * KV_HEADS) * DIM, DIM, BLOCK)
-    path = table + tl.load(rows + token) * table_width
-    length = tl.load(positions + token).to(tl.int32) + 1
-    first = tl.maximum(length - WINDOW, 0) if WINDOW > 0 else 0
-    peak, total = tl.full([MEMBERS], -1e30, tl.float32), tl.zeros([MEMBERS], tl.float32)
-    mixed = tl.zeros([MEMBERS, BLOCK], tl.float32)
-    for start in range(first, length, KEYS):
-        position = start + tl.arange(0, KEYS)
-        slots = tl.load(path + tl.minimum(position, length - 1))
-        keys = _load(cache, slots, kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
-        values = _load(cache, slots, KV_HEADS + kv_head, 2 * KV_HEADS * DIM, DIM, BLOCK)
-        products, _ = capped(dot(queries, keys.T), CAP, scale)
-        products = tl.where((position < length)[None, :], products, float("-inf"))
-        peak, total, mixed = _absorb(peak, total, mixed, products, scale, values)
-    _store(result, token, heads, mixed / total[:, None], HEADS * DIM, DIM, BLOCK)
-
-
-def attend_cache(
-    qkv: Tensor, spec, cache: Tensor, table: Tensor, rows: Tensor, positions: Tensor
-) -> Tensor:
-    constants = _constants(spec, qkv, "cache" if len(qkv) > FEW_TOKENS else "long cache")
-    kv_heads = constants["KV_HEADS"]
-    result = qkv.new_empty(len(qkv), spec.heads * qkv.shape[2])
-    _cache_forward[len(qkv), kv_heads](
-        qkv.contiguous(), cache, table, rows, positions, result, table.stride(0), spec.scale,
-        MEMBERS=max(16, triton.next_power_of_2(spec.heads // kv_heads)), WINDOW=spec.window or 0,
-        **constants,
-    )  # fmt: skip
-    return result
