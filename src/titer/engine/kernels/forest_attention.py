@@ -70,19 +70,25 @@ def _own_queries(
 
 @triton.jit
 def _block(tile_keys, masks, nodes, columns, start, KEYS: tl.constexpr):
-    """The keys in the columns from `start` on, and each node's word or two of mask for them."""
+    """The keys in the columns from `start` on, and each node's word of mask for them."""
+    tl.static_assert(KEYS <= 32)
     start = tl.multiple_of(tl.minimum(start, columns - KEYS), KEYS)
     keys = tl.load(tile_keys + tl.program_id(2) * columns + start + tl.arange(0, KEYS))
-    words = masks + nodes * (columns // 32) + start // 32
-    low = tl.load(words) >> start % 32
-    return keys, low, tl.load(words + 1) if KEYS > 32 else low
+    return keys, tl.load(masks + nodes * (columns // 32) + start // 32) >> start % 32
 
 
 @triton.jit
-def _masked(products, low, high):
-    bits = tl.arange(0, products.shape[1])[None, :]
-    words = tl.where(bits < 32, low[:, None], high[:, None])
-    return tl.where(words & (1 << bits % 32) != 0, products, float("-inf"))
+def _against(
+    queries, block, key_head, scale,
+    ROW: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr, CAP: tl.constexpr,
+):  # fmt: skip
+    """A block's keys and values, the queries' masked products with them, and the cap's slope."""
+    keys, words = block
+    key_vectors = load_heads(key_head, keys, 0, ROW, DIM, queries.shape[1])
+    values = load_heads(key_head, keys, KV_HEADS, ROW, DIM, queries.shape[1])
+    products, slope = capped(dot(queries, key_vectors.T), CAP, scale)
+    visible = words[:, None] & (1 << tl.arange(0, keys.shape[0])[None, :]) != 0
+    return key_vectors, values, tl.where(visible, products, float("-inf")), slope
 
 
 @triton.jit(do_not_specialize=["columns"])
@@ -99,12 +105,9 @@ def _forest_forward(
     mixed = tl.zeros([QUERIES, BLOCK], tl.float32)
     coming = _block(tile_keys, masks, nodes, columns, gap * (shared == 0), KEYS)
     for done in range(KEYS, stop - gap + KEYS, KEYS):
-        keys, low, high = coming
+        block = coming
         coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
-        key_vectors = load_heads(key_head, keys, 0, ROW, DIM, BLOCK)
-        values = load_heads(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
-        products, _ = capped(dot(queries, key_vectors.T), CAP, scale)
-        products = _masked(products, low, high)
+        values, products = _against(queries, block, key_head, scale, ROW, KV_HEADS, DIM, CAP)[1:3]
         peak, total, mixed = absorb(peak, total, mixed, products, scale, values)
     store_heads(result, nodes, head, mixed * (1 / total)[:, None], result_stride, DIM, BLOCK)
     tl.store(normalizers + _by_head(nodes, head, HEADS, TILE), peak + tl.log2(total))
@@ -136,12 +139,12 @@ def _forest_query_gradients(
     summed = tl.zeros([QUERIES, BLOCK], tl.float32)
     coming = _block(tile_keys, masks, nodes, columns, gap * (shared == 0), KEYS)
     for done in range(KEYS, stop - gap + KEYS, KEYS):
-        keys, low, high = coming
+        block = coming
         coming = _block(tile_keys, masks, nodes, columns, done + gap * (done >= shared), KEYS)
-        key_vectors = load_heads(key_head, keys, 0, ROW, DIM, BLOCK)
-        values = load_heads(key_head, keys, KV_HEADS, ROW, DIM, BLOCK)
-        products, slope = capped(dot(queries, key_vectors.T), CAP, scale)
-        weights = weights_of(_masked(products, low, high), scale, normalizer[:, None])
+        key_vectors, values, products, slope = _against(
+            queries, block, key_head, scale, ROW, KV_HEADS, DIM, CAP
+        )
+        weights = weights_of(products, scale, normalizer[:, None])
         pull = weights * (dot(incoming, values.T) - baseline[:, None]) * slope
         summed = dot(pull, key_vectors, summed)
     store_heads(grad_qkv, nodes, head, summed * scale, ROW, DIM, BLOCK)
@@ -214,11 +217,12 @@ def _launch(kernel, name: str, spec, forest, qkv: Tensor, *tensors) -> None:
     """A program for each tile, key head and block of keys or of queries."""
     constants = constants_for(spec, qkv, TILINGS[name])
     kv_heads = constants["KV_HEADS"]
-    blocks = triton.cdiv(forest.tile * spec.heads // kv_heads, constants["QUERIES"])
-    sight = _masks(forest, spec.window)
     if name == "keys":
         blocks, sight = forest.columns // constants["KEYS"], forest.ends
         constants["WINDOW"] = spec.window or 0
+    else:
+        blocks = triton.cdiv(forest.tile * spec.heads // kv_heads, constants["QUERIES"])
+        sight = _masks(forest, spec.window)
     kernel[blocks, kv_heads, len(qkv) // forest.tile](
         qkv, forest.gather.picks, forest.positions, sight, *tensors, forest.columns,
         spec.scale, TILE=forest.tile, **constants,
